@@ -1,0 +1,30 @@
+"""The errors that a user can put right. Their messages name the cause and the remedy."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """A file, an array or a model that cannot be used."""
+
+
+class SettingError(InputError):
+    """An option or a setting with an impossible value."""
+
+
+def check_choice(what: str, value: str, choices: Collection[str]) -> None:
+    """Raise `SettingError` unless `value` is one of `choices`."""
+    if value not in choices:
+        raise SettingError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def reading(path: object, kind: str) -> Iterator[None]:
+    """Name the file when a library fails to decode it. On damaged bytes, decoders raise errors of any type."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error).rstrip(".")
+        raise InputError(f"Cannot read {path} as {kind}: {cause or type(error).__name__}.") from error
