@@ -1,0 +1,1 @@
+"""Layers, models and the pure functions of them. Nothing here does I/O."""

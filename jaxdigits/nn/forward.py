@@ -1,0 +1,107 @@
+"""`apply` and `loss`: check the shapes, then take the path that suits the platform."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxdigits.errors import InputError
+from jaxdigits.nn.layer import Params
+from jaxdigits.nn.model import Model, activations, param_shapes
+from jaxdigits.nn.objective import cross_entropy, penalty
+from jaxdigits.nn.tuned import blocks
+
+Result = TypeVar("Result")
+
+
+def apply(model: Model, params: Params, images: ArrayLike, *, key: Array | None = None, tuned: bool = True) -> Array:
+    """The logits (N, classes) of `images` (N, H, W, C), which are uint8 or floats in [0, 1].
+
+    A `key` means training mode. `tuned=False` takes the plain `lax` path on every platform.
+    """
+    return _apply(model, params, images, key, tuned)
+
+
+def loss(
+    model: Model,
+    params: Params,
+    images: ArrayLike,
+    labels: ArrayLike,
+    *,
+    key: Array | None = None,
+    label_smoothing: Array | float = 0.0,
+    tuned: bool = True,
+) -> Array:
+    """The mean cross-entropy for integer `labels` (N,), plus the layers' L2 terms.
+
+    A label outside the classes gives NaN. The other arguments are those of `apply`.
+    """
+    return loss_and_logits(model, params, images, labels, key, label_smoothing, tuned)[0]
+
+
+@partial(jax.jit, static_argnames="tuned")
+def _apply(model: Model, params: Params, images: Array, key: Array | None, tuned: bool) -> Array:
+    check_batch(model, params, images)
+    return by_platform(
+        tuned and tunable(params, images),
+        cpu=lambda: blocks.logits(model, params, images, key),
+        plain=lambda: activations(model, params, images, key)[-1],
+    )
+
+
+@partial(jax.jit, static_argnames="tuned")
+def loss_and_logits(
+    model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array, tuned: bool = True
+) -> tuple[Array, Array]:
+    """The loss, and for metrics the logits behind it, which carry no gradient."""
+    check_batch(model, params, images, labels)
+
+    def plain() -> tuple[Array, Array]:
+        logits = activations(model, params, images, key)[-1]
+        return cross_entropy(logits, labels, smoothing).mean(), logits
+
+    value, logits = by_platform(
+        tuned and tunable(params, images),
+        cpu=lambda: blocks.mean_cross_entropy(model, params, images, labels, key, smoothing),
+        plain=plain,
+    )
+    return value + penalty(model, params), lax.stop_gradient(logits)
+
+
+def by_platform(tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+    return lax.platform_dependent(cpu=cpu, default=plain) if tuned else plain()
+
+
+def tunable(params: Params, images: Array) -> bool:
+    """The CPU path is float32, and merges the batch axis with others, which explicit sharding forbids."""
+    arrays = jax.tree.leaves(params)
+    sharded = any(any(jax.typeof(array).sharding.spec) for array in [images, *arrays])
+    return all(array.dtype == jnp.float32 for array in arrays) and not sharded
+
+
+def check_batch(
+    model: Model, params: Params, images: Array | np.ndarray, labels: Array | np.ndarray | None = None
+) -> None:
+    """Check shapes and dtypes, which is all that is known while tracing."""
+    if images.shape[1:] != model.input_shape or not len(images):
+        expected = ", ".join(map(str, model.input_shape))
+        raise InputError(f"The model takes images of shape (N, {expected}) with N > 0, not {images.shape}.")
+    if images.dtype != jnp.uint8 and not jnp.issubdtype(images.dtype, jnp.floating):
+        raise InputError(f"Images must be uint8, or floats in [0, 1], not {images.dtype}.")
+    if labels is not None and (labels.shape != images.shape[:1] or not jnp.issubdtype(labels.dtype, jnp.integer)):
+        raise InputError(f"Labels must be integers of shape ({len(images)},), not {labels.dtype} {labels.shape}.")
+    check_params(model, params)
+
+
+def check_params(model: Model, params: Params) -> None:
+    for name, shapes in param_shapes(model).items():
+        for part, shape in shapes.items():
+            array = params.get(name, {}).get(part)
+            if array is None or array.shape != shape:
+                found = "is missing" if array is None else f"has shape {array.shape}"
+                raise InputError(f"Layer {name} needs a {part} of shape {shape}, but it {found}.")

@@ -1,0 +1,33 @@
+"""Uniform random numbers from an integer hash of a key and a position.
+
+On a CPU this runs and compiles many times faster than `jax.random.uniform`. It also gives an
+element the same number whatever the memory layout, the precision or the blocking of the batch.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdigits.nn.layer import Shape
+
+
+def positions(shape: Shape) -> Array:
+    """Each element's index in row-major order."""
+    return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+
+
+def uniform_at(key: Array, position: Array) -> Array:
+    """A float32 in [0, 1) for each uint32 position. `key` must come from `split` or `fold_in`."""
+    words = jax.random.key_data(key)
+    bits = position * np.uint32(0x9E3779B9) + words[0]
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + words[-1]  # MurmurHash3's multipliers
+    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+def uniform(key: Array, shape: Shape, low: float = 0.0, high: float = 1.0) -> Array:
+    """A float32 array, uniform in [low, high)."""
+    return low + (high - low) * uniform_at(key, positions(shape))

@@ -1,0 +1,114 @@
+"""Two linear primitives: `mix`, a product with a constant sparse matrix, and `fence`, the identity.
+
+They are primitives so that their transposes are as fast as they are (autodiff would turn a gather
+into a scatter), while `jvp`, `vmap` and higher derivatives keep working.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sparse:
+    """A constant matrix as a list of its non-zero entries."""
+
+    shape: tuple[int, int]
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def kron(cls, *factors: np.ndarray) -> Self:
+        """The Kronecker product of dense matrices: each acts on its own axis of a flattened grid."""
+        height = width = 1
+        rows, columns, values = np.zeros(1, int), np.zeros(1, int), np.ones(1)
+        for factor in factors:
+            i, j = factor.nonzero()
+            rows = np.add.outer(rows * factor.shape[0], i).ravel()
+            columns = np.add.outer(columns * factor.shape[1], j).ravel()
+            values = np.outer(values, factor[i, j]).ravel()
+            height, width = height * factor.shape[0], width * factor.shape[1]
+        return cls((height, width), rows, columns, values)
+
+    def reorder(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> "Sparse":
+        """Read the rows as a `grid`, and permute its axes."""
+        order = np.arange(self.shape[0]).reshape(grid).transpose(axes).ravel()
+        return Sparse(self.shape, order.argsort()[self.rows], self.columns, self.values)
+
+    @cached_property
+    def transposed(self) -> "Sparse":
+        return Sparse((self.shape[1], self.shape[0]), self.columns, self.rows, self.values)
+
+    @cached_property
+    def taps(self) -> tuple[np.ndarray, np.ndarray]:
+        """Columns and values as (taps, rows). Short rows are filled up with zero values."""
+        order = self.rows.argsort(kind="stable")
+        rows = self.rows[order]
+        tap = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        columns = np.zeros((tap.max() + 1, self.shape[0]), np.int32)
+        values = np.zeros(columns.shape, np.float32)
+        columns[tap, rows], values[tap, rows] = self.columns[order], self.values[order]
+        return columns, values
+
+
+def mix(matrix: Sparse, x: Array) -> Array:
+    """matrix @ x, with x read as (matrix columns, anything)."""
+    return mix_p.bind(x.reshape(matrix.shape[1], -1), matrix=matrix)
+
+
+def fence(x: Array) -> Array:
+    """Make XLA write x to memory. Left alone, it fuses gathers and transposes into loops that it cannot vectorise."""
+    return fence_p.bind(x)
+
+
+def transpose(x: Array, *axes: int) -> Array:
+    """A transposition as a pass of its own."""
+    return fence(fence(x).transpose(axes))
+
+
+_barrier = jax.jit(lax.optimization_barrier)
+
+
+def _fence(x: Array) -> Array:
+    with set_xla_metadata(inlineable="false"):  # JAX 0.10 drops a bare barrier before it fuses
+        return _barrier(x)
+
+
+def _mix(x: Array, matrix: Sparse) -> Array:
+    x = fence(x)
+    terms = [
+        jnp.expand_dims(values, (*range(x.ndim - 2), -1)) * x.at[..., columns, :].get(mode="promise_in_bounds")
+        for columns, values in zip(*matrix.taps, strict=True)
+    ]
+    return fence(sum(terms[1:], terms[0]))
+
+
+def _mix_shape(x: Any, matrix: Sparse) -> Any:
+    return x.update(shape=(*x.shape[:-2], matrix.shape[0], x.shape[-1]))
+
+
+fence_p = Primitive("fence")
+fence_p.def_impl(lambda x: x)
+fence_p.def_abstract_eval(lambda x: x)
+ad.deflinear2(fence_p, lambda dy, _: [fence(dy)])
+batching.primitive_batchers[fence_p] = lambda xs, axes: (fence(xs[0]), axes[0])
+mlir.register_lowering(fence_p, mlir.lower_fun(_fence, multiple_results=False))
+
+mix_p = Primitive("mix")
+mix_p.def_impl(_mix)
+mix_p.def_abstract_eval(_mix_shape)
+ad.deflinear2(mix_p, lambda dy, _, matrix: [mix_p.bind(dy, matrix=matrix.transposed)])
+batching.primitive_batchers[mix_p] = lambda xs, axes, matrix: (
+    mix_p.bind(jnp.moveaxis(xs[0], axes[0], 0), matrix=matrix),
+    0,
+)
+mlir.register_lowering(mix_p, mlir.lower_fun(_mix, multiple_results=False))

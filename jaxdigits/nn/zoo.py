@@ -1,0 +1,90 @@
+"""The built-in layers and the named networks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jaxdigits.errors import check_choice
+from jaxdigits.nn.activations import ACTIVATIONS, ReLU
+from jaxdigits.nn.dropout import Dropout
+from jaxdigits.nn.edits import with_activation, with_classes, with_hidden
+from jaxdigits.nn.layer import Layer, Shape
+from jaxdigits.nn.linear import Conv, Dense
+from jaxdigits.nn.model import Model
+from jaxdigits.nn.normalization import BatchNorm, Standardize
+from jaxdigits.nn.spatial import Flatten, MaxPool
+
+LAYERS = (Dense, Conv, MaxPool, Flatten, Dropout, BatchNorm, Standardize, *ACTIVATIONS.values())
+
+
+class Network(NamedTuple):
+    summary: str
+    input_shape: Shape
+    layers: Sequence[Layer]
+
+
+def pooled(conv: Conv) -> list[Layer]:
+    return [conv, ReLU(), MaxPool()]
+
+
+def normalized(filters: int, size: int = 3, *, same: bool = True, pool: bool = False) -> list[Layer]:
+    """A convolution with batch normalisation, which makes its bias redundant. Pooling first saves work."""
+    return [Conv(filters, size, "same" if same else "valid", bias=False), *[MaxPool()] * pool, BatchNorm(), ReLU()]
+
+
+# fmt: off
+NETWORKS = {
+    "mlp": Network("Reference: one hidden layer of 10", (28, 28, 1), [
+        Flatten(), Dense(10), ReLU(), Dense(10),
+    ]),
+    "lenet": Network("Reference: LeNet", (28, 28, 1), [
+        *pooled(Conv(16, 5)), *pooled(Conv(32, 5)),
+        Flatten(), Dense(256), ReLU(), Dense(10),
+    ]),
+    "svhn-cnn": Network("Reference: four convolutions with dropout", (32, 32, 3), [
+        Conv(32, 3, "same"), ReLU(), *pooled(Conv(32, 3, "same")), Dropout(0.25),
+        Conv(64, 3, "same"), ReLU(), *pooled(Conv(64, 3, "same")), Dropout(0.25),
+        Flatten(), Dense(512, l2=1e-4), ReLU(), Dropout(0.5), Dense(10, l2=1e-4),
+    ]),
+    "face-cnn": Network("Reference: three convolutions", (48, 48, 3), [
+        *pooled(Conv(6, 5, "same")), *pooled(Conv(16, 5, "same")), *pooled(Conv(64, 3)),
+        Flatten(), Dense(128), ReLU(), Dropout(0.5), Dense(7),
+    ]),
+    "mnist-small": Network("Two small convolutions", (28, 28, 1), [
+        *pooled(Conv(8, 5)), *pooled(Conv(32, 3)),
+        Flatten(), Dense(64), ReLU(), Dense(10),
+    ]),
+    "mnist-large": Network("Five convolutions with batch normalisation", (28, 28, 1), [
+        *normalized(32, 5, pool=True), *normalized(48), *normalized(64, pool=True),
+        *normalized(96, same=False), *normalized(128, same=False),
+        Flatten(), Dense(10),
+    ]),
+    "svhn-small": Network("Four convolutions with batch normalisation, on grey", (32, 32, 1), [
+        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(48, same=False, pool=True),
+        *normalized(96, same=False), *normalized(96, same=False),
+        Flatten(), Dense(10),
+    ]),
+    "svhn-large": Network("Six convolutions with batch normalisation", (32, 32, 3), [
+        Standardize(), *normalized(32, pool=True), *normalized(64), *normalized(96, pool=True),
+        *normalized(128), *normalized(128, pool=True), *normalized(192),
+        Flatten(), Dense(10),
+    ]),
+    "face-small": Network("Three convolutions with batch normalisation, on grey", (48, 48, 1), [
+        Standardize(), *normalized(16, pool=True), *normalized(32, pool=True), *normalized(64, pool=True),
+        Flatten(), Dropout(0.3), Dense(7),
+    ]),
+}
+# fmt: on
+
+
+def get_model(
+    name: str,
+    *,
+    input_shape: Shape | None = None,
+    classes: int | None = None,
+    hidden: Sequence[int] | None = None,
+    activation: str | None = None,
+) -> Model:
+    """A named network, optionally with another input (H, W, C), class count, hidden dense sizes or activation."""
+    check_choice("model", name, NETWORKS)
+    model = Model(input_shape or NETWORKS[name].input_shape, NETWORKS[name].layers)
+    return with_activation(with_hidden(with_classes(model, classes), hidden), activation)

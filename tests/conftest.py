@@ -1,0 +1,63 @@
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+import jaxdigits as jd
+from jaxdigits.cli import main
+
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+    phases=[Phase.explicit, Phase.generate],  # shrinking would compile for minutes
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["JAXDIGITS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    return jd.load_data("mnist")
+
+
+@pytest.fixture(scope="session")
+def digits(mnist):
+    """A small part of MNIST whose size is no multiple of a batch."""
+    return jd.Dataset(mnist.train.take(np.arange(1000)), mnist.test.take(np.arange(200)), mnist.class_names)
+
+
+@pytest.fixture(scope="session")
+def trained(mnist):
+    return jd.fit(jd.get_recipe("mnist"), mnist)
+
+
+@pytest.fixture(scope="session")
+def model_file(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("run") / "model.safetensors"
+    jd.save(trained, path)
+    return path
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stopped.value.code, out=out, err=err)
+
+    return run

@@ -1,0 +1,34 @@
+import jax
+import numpy as np
+import pytest
+from helpers import KEY
+from scipy import stats
+
+import jaxdigits as jd
+from jaxdigits.nn.noise import uniform
+
+COUNT = 2**18
+NUMBERS = [np.asarray(uniform(key, (COUNT,)), np.float64) for key in jax.random.split(KEY, 8)]
+
+
+def test_the_hash_is_uniform():
+    assert min(stats.kstest(numbers, "uniform").pvalue for numbers in NUMBERS) > 1e-3
+
+
+@pytest.mark.parametrize("lag", [1, 2, 3, 16, 32, 64, 512, 1024, 4096])
+def test_places_a_channel_row_or_image_apart_are_independent(lag):
+    for numbers in NUMBERS:
+        table, _, _ = np.histogram2d(numbers[:-lag], numbers[lag:], bins=8)
+        assert stats.chisquare(table.ravel()).pvalue > 1e-5
+
+
+def test_keys_are_independent():
+    assert np.abs(np.corrcoef(NUMBERS) - np.eye(8)).max() < 4.5 / COUNT**0.5
+
+
+def test_dropout_keeps_the_mean_and_is_off_without_a_key():
+    ones = np.ones((512, 512), np.float32)
+    dropped = np.asarray(jd.Dropout(0.25).forward({}, ones, jax.random.fold_in(KEY, 1)))
+    assert np.mean(dropped == 0) == pytest.approx(0.25, abs=0.004)
+    assert dropped.mean() == pytest.approx(1, abs=0.005)
+    assert jd.Dropout(0.25).forward({}, ones, None) is ones
