@@ -1,0 +1,66 @@
+"""Files of named arrays: NumPy's .npz and .npy, and SVHN's .mat."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from zipfile import ZipFile
+
+import numpy as np
+
+from jaxdigits.data.found import Found, check_size
+from jaxdigits.errors import InputError, reading
+
+IMAGES, LABELS, GROUPS = ("x", "images", "data"), ("y", "labels", "target"), ("groups",)
+PART_WORDS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing", "t10k"),
+}
+
+
+def read_npy(path: Path) -> Found:
+    with reading(path, "a NumPy array"):
+        array = np.lib.format.open_memmap(path, "r")
+    check_size(array.shape, array.itemsize, path)
+    return Found(np.array(array))
+
+
+def read_npz(path: Path, groups: str | None) -> dict[str, Found]:
+    """Keras's x_train, y_train, x_test and y_test, or images and labels. Nothing is unpickled."""
+    with reading(path, "an .npz archive"), ZipFile(path) as archive:
+        check_size([sum(member.file_size for member in archive.infolist())], 1, path)
+        with np.load(path) as file:
+            arrays = {key.lower(): file[key] for key in file}
+    group_names = GROUPS if groups is None else (groups.lower(),)
+    parts = {}
+    for part, words in PART_WORDS.items():
+        images, labels, grouping = (
+            _pick(arrays, names, words, part == "train") for names in (IMAGES, LABELS, group_names)
+        )
+        if images is not None:
+            parts[part] = Found(images, labels, grouping)
+    if not parts and len(arrays) == 1:
+        return {"train": Found(*arrays.values())}
+    if not parts:
+        raise InputError(f"{path} holds {sorted(arrays)}. Name the arrays images and labels, or x_train and y_train.")
+    return parts
+
+
+def _pick(
+    arrays: Mapping[str, np.ndarray], names: tuple[str, ...], words: tuple[str, ...], bare: bool
+) -> np.ndarray | None:
+    keys = [key for name in names for word in words for key in (f"{name}_{word}", f"{word}_{name}")]
+    return next((arrays[key] for key in [*keys, *names * bare] if key in arrays), None)
+
+
+def read_mat(path: Path) -> Found:
+    """SVHN's layout: X is (height, width, channels, N), and in y the label 10 means the digit 0."""
+    from scipy.io import loadmat
+
+    with reading(path, "a MATLAB file of version 7 or earlier"):
+        arrays = loadmat(path, variable_names=["X", "y"])
+    if "X" not in arrays or arrays["X"].ndim != 4:
+        raise InputError(f"{path} is not in SVHN's layout: X of shape (height, width, channels, N), and labels y.")
+    images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].ravel() if "y" in arrays else None
+    if labels is not None and images.shape[1:] == (32, 32, 3) and np.isin(labels, range(1, 11)).all():
+        labels = labels % 10
+    return Found(images, labels)

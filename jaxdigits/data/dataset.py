@@ -1,0 +1,92 @@
+"""The one type that every reader returns."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from jaxdigits.data.fitting import Shape, fit_images
+from jaxdigits.errors import InputError
+
+PARTS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`images` is uint8 (N, H, W, C), and `labels` (N,) holds indices into the class names.
+
+    Images with equal `groups` (N,) stay on one side of any split. `files` (N,) says where each came from.
+    """
+
+    images: np.ndarray
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+    files: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, index: np.ndarray) -> "Split":
+        groups, files = (None if column is None else column[index] for column in (self.groups, self.files))
+        return Split(self.images[index], self.labels[index], groups, files)
+
+    def checksum(self) -> int:
+        """A number that tells this data from other data, whatever size its picture files were read at."""
+        names = None if self.files is None else "/".join(Path(file).name for file in self.files)
+        content = np.ascontiguousarray(self.images).data if names is None else names.encode(errors="replace")
+        return zlib.crc32(content, zlib.crc32(self.labels.astype("<i4").tobytes()))
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Labelled images. `test` and `validation` are None unless the source has such a split."""
+
+    train: Split
+    test: Split | None
+    class_names: tuple[str, ...]
+    validation: Split | None = None
+    name: str = "arrays"
+
+    @property
+    def shape(self) -> Shape:
+        """(height, width, channels)"""
+        return self.train.images.shape[1:]
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {part: getattr(self, part) for part in PARTS if getattr(self, part) is not None}
+
+    def fitted(self, shape: Shape) -> Self:
+        """The same data with every image fitted to `shape`."""
+        fitted = {part: replace(split, images=fit_images(split.images, shape)) for part, split in self.splits.items()}
+        return replace(self, **fitted)  # type: ignore[arg-type]
+
+    def check(self) -> None:
+        """Refuse what would otherwise train or score wrongly in silence."""
+        for part, split in self.splits.items():
+            images, labels = split.images, split.labels
+            if images.dtype != np.uint8 or images.ndim != 4 or labels.dtype.kind not in "iu" or labels.ndim != 1:
+                raise InputError(
+                    f"The {part} split needs uint8 images (N, H, W, C) and integer labels (N,). "
+                    "load_data((images, labels)) converts other arrays."
+                )
+            if not len(images) or len(images) != len(labels):
+                raise InputError(f"The {part} split has {len(images):,} images and {len(labels):,} labels.")
+            if len(outside := np.flatnonzero((labels < 0) | (labels >= len(self.class_names)))):
+                raise InputError(
+                    f"Image {outside[0]} of the {part} split has label {labels[outside[0]]}, "
+                    f"outside the classes 0 to {len(self.class_names) - 1}."
+                )
+
+
+def positions_in(names: Sequence[str], labels: np.ndarray, source: str, owner: str) -> np.ndarray:
+    """Match labels to class names by name, never by position."""
+    values, inverse = np.unique(labels, return_inverse=True)
+    index = {name: position for position, name in enumerate(names)}
+    if unknown := [str(value) for value in values if str(value) not in index]:
+        known = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
+        raise InputError(f"{source} has the class {unknown[0]!r}, which the {owner} lacks. Its classes are {known}.")
+    return np.array([index[str(value)] for value in values], np.int32)[inverse]

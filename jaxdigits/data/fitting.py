@@ -1,0 +1,43 @@
+"""Bring pixels to a model's size and channels. Training and inference both go through here."""
+
+import numpy as np
+from PIL import Image
+
+from jaxdigits.errors import InputError
+
+Shape = tuple[int, ...]
+LARGEST_KEPT_SIDE = 64
+REDUCED_SIDE = 48
+SMALLEST_SIDE = 8
+
+
+def fit_image(image: np.ndarray, shape: Shape) -> np.ndarray:
+    """Stretch a uint8 image (H, W, C) to `shape` with antialiasing, so that nothing is cropped away."""
+    height, width, channels = shape
+    if image.shape == shape:
+        return image
+    if not {image.shape[2], channels} <= {1, 3}:
+        raise InputError(f"Images of shape {image.shape} cannot be fitted to {shape}: only grey and RGB convert.")
+    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
+    picture = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
+    return np.asarray(picture.convert("L" if channels == 1 else "RGB")).reshape(shape)
+
+
+def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
+    """`fit_image` for each of (N, H, W, C)."""
+    if images.shape[1:] == shape:
+        return images
+    if images.shape[1:3] == shape[:2]:  # only the channels change, so treat them all as one tall image
+        tall = images.reshape(-1, *images.shape[2:])
+        return fit_image(tall, (len(tall), *shape[1:])).reshape(-1, *shape)
+    return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
+
+
+def working_size(sizes: np.ndarray) -> tuple[int, int]:
+    """The (height, width) to train at, for images of `sizes` (N, 2): their own if that is one small size."""
+    if (sizes == sizes[0]).all() and sizes.max() <= LARGEST_KEPT_SIDE:
+        return int(sizes[0, 0]), int(sizes[0, 1])
+    typical = np.median(sizes, axis=0)
+    scaled = typical * min(1, REDUCED_SIDE / typical.max())
+    height, width = (max(SMALLEST_SIDE, 4 * round(side / 4)) for side in scaled)
+    return height, width

@@ -1,0 +1,56 @@
+"""The IDX files of MNIST and its relatives, gzipped or not."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from jaxdigits.data.found import Found, check_size
+from jaxdigits.errors import InputError
+
+NAME = re.compile(r"(?P<stem>.*?)[-_.]?(?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?", re.IGNORECASE)
+DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+DEFLATE_RATIO = 1032  # the most that gzip can compress
+
+
+def read_idx(path: Path) -> Found:
+    """An images file, with the labels file of the same name if there is one beside it."""
+    match = NAME.fullmatch(path.name)
+    if match and match["kind"].lower() == "labels":
+        raise InputError(f"{path} holds labels. Name the images file, or the folder of both.")
+    labels = [
+        other
+        for other in sorted(path.parent.iterdir())
+        if match
+        and (twin := NAME.fullmatch(other.name))
+        and (twin["stem"].lower(), twin["kind"].lower()) == (match["stem"].lower(), "labels")
+        and other.is_file()
+    ]
+    return Found(_array(path), _array(labels[0]) if labels else None)
+
+
+def _array(path: Path) -> np.ndarray:
+    with path.open("rb") as raw:
+        zipped = raw.peek(2)[:2] == b"\x1f\x8b"  # by content, since browsers unzip and keep the name
+        file = gzip.GzipFile(fileobj=raw) if zipped else raw
+        try:
+            zero, code, rank = struct.unpack(">HBB", file.read(4))
+            if zero or code not in DTYPES or not 1 <= rank <= 4:
+                raise InputError(f"{path} is not an IDX file.")
+            shape, dtype = struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(DTYPES[code])
+            size = math.prod(shape) * dtype.itemsize
+            mismatch = InputError(
+                f"{path} is cut off or damaged: it does not hold the {shape} values that it promises."
+            )
+            if not 0 < size <= path.stat().st_size * (DEFLATE_RATIO if zipped else 1):
+                raise mismatch
+            check_size(shape, dtype.itemsize, path)
+            if len(body := file.read(size + 1)) != size:
+                raise mismatch
+        except (struct.error, EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise InputError(f"{path} is cut off or damaged: {error}.") from None
+    return np.frombuffer(body, dtype).reshape(shape)

@@ -1,0 +1,150 @@
+"""`load_data`: from a name, a path or arrays to the right reader."""
+
+import re
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdigits.data import idx
+from jaxdigits.data.archives import PART_WORDS, read_mat, read_npy, read_npz
+from jaxdigits.data.dataset import Dataset
+from jaxdigits.data.downloads import REMOTES, download
+from jaxdigits.data.fitting import Shape
+from jaxdigits.data.folders import read_folders
+from jaxdigits.data.found import Found, OnProgress, assemble
+from jaxdigits.data.pictures import is_junk
+from jaxdigits.data.pixels import as_images
+from jaxdigits.data.tables import read_table
+from jaxdigits.data.tfds import read_tfds
+from jaxdigits.errors import InputError
+
+MNIST = Path(__file__).parents[1] / "assets" / "mnist"
+TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+ARRAYS = (".npz", ".npy", ".mat")
+
+Pair = tuple[ArrayLike, ArrayLike]
+
+
+def load_data(
+    source: str | PathLike[str] | Pair,
+    *,
+    test: Pair | None = None,
+    class_names: Sequence[str] | None = None,
+    groups: str | ArrayLike | None = None,
+    shape: Shape | None = None,
+    on_progress: OnProgress = lambda *_: None,
+) -> Dataset:
+    """Read a known name, "tfds:NAME", a file, a folder, or arrays `(images, labels)` with optional `test` arrays.
+
+    `groups` keeps related images on one side of every split. It is an array with a value for each
+    training image, a column or array name, a regular expression on file names, or "none".
+    With `shape` (H, W, C), images are fitted to it as they are read.
+    """
+    named = groups if isinstance(groups, str) else None
+    if not isinstance(source, str | PathLike):
+        name, parts = "arrays", {"train": _pair(source)}
+    elif (name := str(source)).startswith("tfds:"):
+        parts, names = read_tfds(name.removeprefix("tfds:"), shape, on_progress)
+        class_names = class_names or names
+    else:
+        path = Path(name).expanduser()
+        if source == "mnist":
+            path = MNIST
+        elif source in REMOTES:
+            path, class_names = download(name, on_progress), class_names or REMOTES[name].class_names
+        parts = _read_path(path, shape, named, on_progress)
+    if test is not None:
+        parts["test"] = _pair(test)
+    first = "train" if "train" in parts else next(iter(parts))
+    if groups is not None and named is None:
+        parts[first] = parts[first]._replace(groups=np.asarray(groups))
+    elif named == "none":
+        parts = {part: found._replace(groups=None) for part, found in parts.items()}
+    elif named and parts[first].groups is None:
+        raise InputError(f"{name} has no column or array {named!r} to group by.")
+    data = assemble(parts, name, class_names)
+    return data if shape is None else data.fitted(shape)
+
+
+def is_data_file(path: Path) -> bool:
+    """Whether the name is that of a table or an array of images, as opposed to one picture."""
+    return path.name.lower().endswith(TABLES + ARRAYS) or idx.NAME.fullmatch(path.name) is not None
+
+
+def read_images(path: Path) -> np.ndarray:
+    """The images (N, H, W, C) of a table or array file, labelled or not. Of several splits, the test split."""
+    parts = _read_file(path, None)
+    return as_images((parts.get("test") or next(iter(parts.values()))).images, str(path))
+
+
+def _pair(pair: Pair) -> Found:
+    if len(pair) != 2:
+        raise InputError("Pass arrays as one pair: load_data((images, labels)).")
+    try:
+        return Found(np.asarray(pair[0]), np.asarray(pair[1]))
+    except ValueError:
+        raise InputError("The images differ in size. Resize them, or pass a folder of pictures.") from None
+
+
+def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress: OnProgress) -> dict[str, Found]:
+    if not path.exists():
+        raise InputError(
+            f"There is no file or folder {path}. The known names are mnist, {', '.join(REMOTES)} and tfds:NAME."
+        )
+    if not path.is_dir():
+        return _read_file(path, groups)
+    entries = sorted(entry for entry in path.iterdir() if not is_junk(entry))
+    folders = [entry for entry in entries if entry.is_dir()]
+    files = [entry for entry in entries if entry.is_file() and is_data_file(entry)]
+    roots = {part: folder for folder in folders for part, words in PART_WORDS.items() if folder.name.lower() in words}
+    if not roots and (chosen := _data_files(files, alone=not folders)):
+        if len(chosen) == 1:
+            return _read_file(chosen.popitem()[1], groups)
+        return {part: next(iter(_read_file(file, groups).values())) for part, file in chosen.items()}
+    if "train" in roots or (roots and len(roots) == len(folders)):
+        return read_folders(roots, shape, groups, on_progress)
+    if len(folders) == 1 and any(inner.is_dir() or is_data_file(inner) for inner in folders[0].iterdir()):
+        return _read_path(folders[0], shape, groups, on_progress)  # as an archive unpacks
+    return read_folders({"train": path}, shape, groups, on_progress)
+
+
+def _data_files(files: list[Path], alone: bool) -> dict[str, Path]:
+    """The file for each split, going by the words in its name."""
+    files = [
+        file for file in files if not ((match := idx.NAME.fullmatch(file.name)) and match["kind"].lower() == "labels")
+    ]
+    chosen: dict[str, Path] = {}
+    for file in files:
+        for part, words in PART_WORDS.items():
+            if not set(words) & set(re.split(r"[\W_]+", file.name.lower())):
+                continue
+            rival = chosen.setdefault(part, file)
+            if _spelling(rival) != _spelling(file):
+                raise InputError(f"Both {rival} and {file} look like {part} data. Name one file, or move one away.")
+    if alone and not chosen and len(files) > 1:
+        raise InputError(f"{files[0].parent} holds several data files, and none is called train or test. Name one.")
+    return chosen or ({"train": files[0]} if alone and files else {})
+
+
+def _spelling(file: Path) -> str:
+    return file.name.lower().removesuffix(".gz").replace(".", "-")
+
+
+def _read_file(path: Path, groups: str | None) -> dict[str, Found]:
+    name = path.name.lower()
+    if name.endswith(".npz"):
+        return read_npz(path, groups)
+    if name.endswith((*TABLES, ".txt")):
+        found = read_table(path, groups)
+    elif name.endswith(ARRAYS):
+        found = read_mat(path) if name.endswith(".mat") else read_npy(path)
+    elif "idx" in name or "ubyte" in name:
+        found = idx.read_idx(path)
+    else:
+        raise InputError(f"{path} is no known kind of data. Give a folder, or a .csv, .tsv, .npz, .mat or IDX file.")
+    if name.startswith("emnist"):  # stored transposed
+        found = found._replace(images=as_images(found.images, str(path)).swapaxes(1, 2))
+    return {"train": found}

@@ -1,0 +1,56 @@
+"""Arrays of pixels as people have them, brought to one layout and one range."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxdigits.errors import InputError
+
+CHANNELS = (1, 3)
+ROUNDING = 1e-3
+
+
+def as_images(array: ArrayLike, source: str) -> np.ndarray:
+    """(N, H, W, C), as uint8 or as float32 in [0, 1].
+
+    Takes (N, H, W), channels first or last, and flat rows of square grey images. The range is read
+    from the largest value: 0 to 1, 0 to 255, or 0 to 65,535 in a 16-bit array.
+    """
+    images = _layout(np.asarray(array), source)
+    if images.dtype.kind not in "biuf":
+        raise InputError(f"The pixels of {source} must be numbers, not {images.dtype}.")
+    low, high = float(images.min()), float(images.max())
+    if not math.isfinite(low + high):
+        first = np.flatnonzero(~np.isfinite(images).all(axis=(1, 2, 3)))[0]
+        raise InputError(f"Image {first} of {source} has a NaN or infinite pixel.")
+    full = 1 if high <= 1 + ROUNDING else 65535 if high > 255 and images.dtype == np.uint16 else 255
+    if low < -ROUNDING or high > full + ROUNDING:
+        raise InputError(f"The pixels of {source} run from {low:g} to {high:g}. Scale them to 0-1 or 0-255.")
+    if images.dtype.kind != "f" and full == 255:
+        return np.ascontiguousarray(images, np.uint8)
+    return np.divide(images, full, dtype=np.float32)
+
+
+def as_uint8(images: np.ndarray) -> np.ndarray:
+    """The result of `as_images` in 256 levels."""
+    if images.dtype == np.uint8:
+        return images
+    levels = images * 255
+    return levels.round(out=levels).astype(np.uint8, order="C")
+
+
+def _layout(array: np.ndarray, source: str) -> np.ndarray:
+    if not array.size:
+        raise InputError(f"{source} holds no images.")
+    if array.ndim == 2 and (side := math.isqrt(array.shape[1])) > 1 and side**2 == array.shape[1]:
+        return array.reshape(-1, side, side, 1)
+    if array.ndim == 3:
+        return array[..., None]
+    if array.ndim == 4:
+        first = array.shape[1] in CHANNELS and array.shape[3] not in CHANNELS
+        return array.transpose(0, 2, 3, 1) if first else array
+    raise InputError(
+        f"The images of {source} have shape {array.shape}. Give (N, height, width, channels), (N, height, width), "
+        "or one row for each square grey image."
+    )

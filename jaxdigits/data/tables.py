@@ -1,0 +1,138 @@
+"""CSV and TSV files with one image in each row: from the text to a grid of cells."""
+
+import csv
+import gzip
+import re
+from collections import defaultdict
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxdigits.data import columns
+from jaxdigits.data.columns import is_number
+from jaxdigits.data.found import Found, check_size
+from jaxdigits.errors import InputError, reading
+
+SEPARATORS = "\t;|, "  # the comma comes late, since it may be a decimal mark
+FEWEST_PIXELS = 4
+LONGEST_PREAMBLE = 100
+DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+    def cells(self, separator: str) -> list[str]:
+        return [cell.strip() for cell in next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))]
+
+
+def read_table(path: Path, groups: str | None) -> Found:
+    """`groups` names the column that holds each row's group."""
+    check_size([path.stat().st_size], 1, path)
+    with reading(path, "a UTF-8 table"):
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+            lines = [Line(number, text.rstrip("\n")) for number, text in enumerate(file, 1)]
+        lines = [line for line in lines if line.text.strip(SEPARATORS + '"')]
+        separator = _separator(lines, path)
+        header, lines = _body(lines, separator, path)
+        first = lines[0].cells(separator)
+        filled = [index for index, cell in enumerate(first) if cell or (header and header[index])]
+        used = list(range(filled[0], filled[-1] + 1))  # spreadsheets add empty columns at the sides
+        named = columns.from_header(header, used, groups, path) if header else None
+        text_columns = sorted(set(used) - set(named.pixels)) if named else [*used[:2], used[-1]]
+        numbers, texts = _parse(lines, separator, len(first), used, text_columns, path)
+    layout = named or columns.from_values(numbers, used, path)
+    for role, column in (("label", layout.label), ("group", layout.group)):
+        if column is not None and 0 < len(empty := np.flatnonzero(texts[column] == "")) < len(lines):
+            raise InputError(f"Line {lines[empty[0]].number} of {path} has no {role}.")
+    if len(bad := np.flatnonzero(np.isnan(pixels := numbers[:, layout.pixels]).any(axis=1))):
+        raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
+    labels = None if layout.label is None else _labels(texts[layout.label])
+    return Found(pixels, labels, None if layout.group is None else texts[layout.group])
+
+
+def _separator(lines: list[Line], path: Path) -> str:
+    longest = max((line.text for line in lines[:LONGEST_PREAMBLE]), key=len, default="")
+    most = max(map(longest.count, SEPARATORS))
+    if most < FEWEST_PIXELS - 1:
+        raise InputError(f"{path} is not a table with one image in each row and one pixel in each column.")
+    return next(separator for separator in SEPARATORS if 4 * longest.count(separator) >= most)
+
+
+def _body(lines: list[Line], separator: str, path: Path) -> tuple[list[str] | None, list[Line]]:
+    """The header, if any, and the rows of data, without the titles above them and the notes below."""
+    width = max(sum(map(bool, line.cells(separator))) for line in lines[:LONGEST_PREAMBLE])
+
+    def is_note(line: Line) -> bool:
+        cells = [cell for cell in line.cells(separator) if cell]
+        return 2 * len(cells) < width and 2 * sum(map(is_number, cells)) <= len(cells)
+
+    rows = range(len(lines))
+    start = next(index for index in rows if not is_note(lines[index]))
+    end = next(index for index in reversed(rows) if not is_note(lines[index]))
+    lines, header = lines[start : end + 1], lines[start].cells(separator)
+    if not columns.is_header(header):
+        return None, lines
+    if not (body := [line for line in lines if line.text != lines[0].text]):  # joined files repeat their header
+        raise InputError(f"{path} has a header but no rows.")
+    width = len(body[0].cells(separator))
+    if len(header) == width - 1 and body[0].cells(separator)[-1]:  # R writes no heading over its row names
+        header = ["", *header]
+    if any(header[width:]):
+        raise InputError(f"Line {body[0].number} of {path} has {width} columns, but the header has {len(header)}.")
+    return (header + [""] * width)[:width], body
+
+
+def _parse(
+    lines: list[Line], separator: str, width: int, used: list[int], text_columns: list[int], path: Path
+) -> tuple[np.ndarray, dict[int, np.ndarray]]:
+    """Every cell as a number (NaN for text), and the `text_columns` as they are written."""
+    words: defaultdict[str, int] = defaultdict(count().__next__)
+    as_text = {*text_columns, *set(range(width)) - set(used)}
+    rows = (
+        line.text if separator == "," or "," not in line.text else DECIMAL_COMMA.sub(".", line.text) for line in lines
+    )
+    try:
+        numbers = np.loadtxt(
+            rows,
+            np.float32,
+            comments=None,
+            delimiter=None if separator == " " else separator,
+            converters=dict.fromkeys(as_text, lambda cell: words[cell.strip()]),
+            ndmin=2,
+            quotechar='"',
+        )
+    except ValueError:
+        _explain(lines, separator, width, as_text, path)
+        raise
+    vocabulary = np.array(list(words), str)
+    values = np.array([float(word) if is_number(word) else np.nan for word in words])
+    codes = {column: numbers[:, column].astype(int) for column in as_text}
+    for column, code in codes.items():
+        numbers[:, column] = values[code]
+    return numbers, {column: vocabulary[code] for column, code in codes.items()}
+
+
+def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], path: Path) -> None:
+    """Find the line at fault, counted as an editor counts it."""
+    for line in lines:
+        cells = line.cells(separator)
+        if len(cells) != width:
+            raise InputError(
+                f"Line {line.number} of {path} has {len(cells)} columns, but line {lines[0].number} has {width}."
+            )
+        for column, cell in enumerate(cells):
+            if column not in as_text and not is_number(cell if separator == "," else cell.replace(",", ".")):
+                raise InputError(
+                    f"Line {line.number}, column {column + 1} of {path} holds {cell!r}, not a pixel value."
+                )
+
+
+def _labels(texts: np.ndarray) -> np.ndarray | None:
+    words = np.unique(texts)
+    if words.tolist() == [""]:
+        return None
+    return texts.astype(float) if all(map(is_number, words)) else texts

@@ -1,0 +1,70 @@
+"""Image classification sets from the tensorflow-datasets catalogue."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxdigits.data.archives import PART_WORDS
+from jaxdigits.data.fitting import REDUCED_SIDE, Shape, fit_image, working_size
+from jaxdigits.data.found import Found, OnProgress, check_size
+from jaxdigits.errors import InputError, reading
+
+INSTALL = 'In the jaxdigits folder, run: pip install ".[tfds]"'
+
+
+def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[dict[str, Found], list[str]]:
+    """The splits and the class names. A set that is not prepared yet is downloaded and prepared first."""
+    try:
+        import tensorflow_datasets as tfds
+    except ImportError:
+        raise InputError(f"tfds:{name} needs tensorflow-datasets. {INSTALL}") from None
+
+    with reading(f"tfds:{name}", "a TFDS data set"):
+        try:
+            builder = tfds.builder(name)
+            image, label = (_key(builder, kind) for kind in (tfds.features.Image, tfds.features.ClassLabel))
+            if not builder.is_prepared():
+                builder.download_and_prepare(file_format="array_record")
+            height, width, channels = builder.info.features[image].shape
+            native = (width, height) if builder.name == "emnist" else (height, width)
+            size = (REDUCED_SIDE, REDUCED_SIDE) if None in native else working_size(np.array([native]))
+            shape = shape or (*size, channels or 3)
+            parts = {
+                part: _read(builder, word, image, label, shape, on_progress)
+                for part, words in PART_WORDS.items()
+                for word in words
+                if word in builder.info.splits
+            }
+        except tfds.core.DatasetNotFoundError:
+            raise InputError(f"The TFDS catalogue has no data set {name!r}.") from None
+        except ImportError as error:
+            raise InputError(f"tfds:{name} needs the module {error.name or error}. {INSTALL}") from None
+    if not parts:
+        raise InputError(f"tfds:{name} has the splits {list(builder.info.splits)}, and none is train or test.")
+    return parts, builder.info.features[label].names
+
+
+def _key(builder: Any, kind: type) -> str:
+    features = builder.info.features
+    for key in [*(builder.info.supervised_keys or ()), "image", "label", *features]:
+        if isinstance(key, str) and key in features and isinstance(features[key], kind):
+            return key
+    raise InputError(f"tfds:{builder.name} is not an image classification set: it has no {kind.__name__} feature.")
+
+
+def _read(builder: Any, split: str, image: str, label: str, shape: Shape, on_progress: OnProgress) -> Found:
+    count = builder.info.splits[split].num_examples
+    check_size([count, *shape], 1, f"tfds:{builder.name}")
+    images, labels = np.zeros((count, *shape), np.uint8), np.zeros(count, int)
+    for index, example in enumerate(_examples(builder, split)):
+        pixels = example[image].swapaxes(0, 1) if builder.name == "emnist" else example[image]
+        images[index], labels[index] = fit_image(pixels, shape), example[label]
+        on_progress(f"Reading {split}", index + 1, count)
+    return Found(images, labels if labels.max() >= 0 else None)  # TFDS marks withheld labels with -1
+
+
+def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:
+    if builder.info.file_format.value == "tfrecord":  # prepared earlier by TensorFlow
+        return builder.as_dataset(split).as_numpy_iterator()
+    return builder.as_data_source(split)
