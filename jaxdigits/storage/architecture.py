@@ -1,0 +1,51 @@
+"""A model as JSON: the names and settings of its layers, and never any code."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import Any
+
+from jaxdigits.errors import InputError
+from jaxdigits.nn.layer import Layer
+from jaxdigits.nn.model import Model
+from jaxdigits.nn.zoo import LAYERS
+
+MOST_LAYERS = 1000
+MOST_VALUES = 2**24  # in one layer's output for one image
+
+
+def to_json(model: Model) -> dict[str, Any]:
+    _check_size(model)
+    layers = [
+        {
+            "type": type(layer).__name__,
+            "own": type(layer) not in LAYERS,
+            "settings": {field.name: getattr(layer, field.name) for field in fields(layer)},
+        }
+        for layer in model.layers
+    ]
+    return {"input_shape": model.input_shape, "layers": layers}
+
+
+def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]]) -> Model:
+    types = {(False, kind.__name__): kind for kind in LAYERS} | {(True, kind.__name__): kind for kind in own_layers}
+    layers = []
+    for entry in description["layers"][: MOST_LAYERS + 1]:
+        if not (kind := types.get((entry["own"], entry["type"]))):
+            remedy = "Pass its class, as in jaxdigits.load(path, layers=[...])" if entry["own"] else "Upgrade jaxdigits"
+            raise InputError(f"The model has a layer of the unknown type {entry['type']!r}. {remedy}.")
+        layers.append(kind(**{name: _frozen(value) for name, value in entry["settings"].items()}))
+    model = Model(description["input_shape"], layers)
+    _check_size(model)
+    return model
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+
+
+def _check_size(model: Model) -> None:
+    if len(model.layers) > MOST_LAYERS or max(map(math.prod, model.shapes)) > MOST_VALUES:
+        raise InputError(
+            f"A model file is limited to {MOST_LAYERS:,} layers, of {MOST_VALUES:,} values each for one image."
+        )

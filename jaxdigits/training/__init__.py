@@ -1,0 +1,1 @@
+"""Recipes, optimisers, augmentation and the one training loop."""

@@ -1,0 +1,83 @@
+"""Random changes to training images, made on the device inside the compiled step."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxdigits.errors import SettingError
+from jaxdigits.nn.noise import uniform
+
+WARP_KNOTS = 4
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """The largest size of each change. Lengths are fractions of the image's side.
+
+    `rotate` is in degrees. `scale` and `shear` are relative, and each axis scales by itself. `warp`
+    bends the image smoothly. `erase` is the side of a rectangle set to the image's mean. `mirror`
+    and `invert` each change half of the images.
+    """
+
+    shift: float = 0.0
+    rotate: float = 0.0
+    scale: float = 0.0
+    shear: float = 0.0
+    warp: float = 0.0
+    erase: float = 0.0
+    mirror: bool = False
+    invert: bool = False
+
+    def __post_init__(self) -> None:
+        fractions = (self.shift, self.rotate / 181, self.scale, self.shear, self.warp, self.erase)
+        if not all(0 <= fraction < 1 for fraction in fractions):
+            raise SettingError(f"Rotation must be from 0 to 180 degrees, and the other sizes in [0, 1): {self}.")
+
+    def __call__(self, key: Array, images: Array) -> Array:
+        """Change float images (N, H, W, C), each in its own way."""
+        count, height, width, _ = images.shape
+        numbers = uniform(key, (10 + 2 * WARP_KNOTS**2, count, 1, 1), -1, 1)
+        down = np.arange(height, dtype=np.float32).reshape(1, -1, 1) - (height - 1) / 2
+        across = np.arange(width, dtype=np.float32).reshape(1, 1, -1) - (width - 1) / 2
+        if self.shift or self.rotate or self.scale or self.shear or self.warp or self.mirror:
+            images = resample(images, *self._sources(numbers, down, across))
+        if self.invert:
+            images = jnp.where(numbers[7, ..., None] > 0, 1 - images, images)
+        if self.erase:
+            inside = jnp.maximum(abs(2 * down / height - numbers[8]), abs(2 * across / width - numbers[9])) < self.erase
+            images = jnp.where(inside[..., None], images.mean(axis=(1, 2), keepdims=True), images)
+        return images
+
+    def _sources(self, numbers: Array, down: np.ndarray, across: np.ndarray) -> tuple[Array, Array]:
+        """The row and column (N, H, W) that each pixel is read from."""
+        height, width = down.size, across.size
+        angle = math.radians(self.rotate) * numbers[0]
+        y = down * (1 + self.scale * numbers[1])
+        x = across * (1 + self.scale * numbers[2]) + down * self.shear * numbers[3]
+        x = jnp.where(self.mirror & (numbers[4] > 0), -x, x)
+        rows = y * jnp.cos(angle) - x * jnp.sin(angle) + height * self.shift * numbers[5] + (height - 1) / 2
+        columns = y * jnp.sin(angle) + x * jnp.cos(angle) + width * self.shift * numbers[6] + (width - 1) / 2
+        if self.warp:
+            knots = self.warp * numbers[10:].reshape(2, WARP_KNOTS, WARP_KNOTS, -1)
+            bend = jnp.einsum("aijn,hi,wj->anhw", knots, _interpolation(height), _interpolation(width))
+            rows, columns = rows + height * bend[0], columns + width * bend[1]
+        return rows, columns
+
+
+def _interpolation(length: int) -> np.ndarray:
+    """(length, knots): the weights of linear interpolation between evenly spaced knots."""
+    distance = np.subtract.outer(np.linspace(0, WARP_KNOTS - 1, length), np.arange(WARP_KNOTS))
+    return np.maximum(1 - abs(distance), 0).astype(np.float32)
+
+
+def resample(images: Array, rows: Array, columns: Array) -> Array:
+    """Read images (N, H, W, C) at fractional places (N, H, W), bilinearly, with the edges repeated outwards."""
+
+    def plane(pixels: Array, rows: Array, columns: Array) -> Array:
+        return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order=1, mode="nearest")
+
+    return jax.vmap(jax.vmap(plane, (2, None, None), 2))(images, rows, columns)

@@ -1,0 +1,110 @@
+"""`fit`: from a recipe and data to a trained classifier."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+
+from jaxdigits.data import splits
+from jaxdigits.data.dataset import Dataset, Split
+from jaxdigits.data.downloads import REMOTES
+from jaxdigits.data.mnist_form import looks_like_mnist
+from jaxdigits.errors import InputError, SettingError
+from jaxdigits.nn.model import init
+from jaxdigits.storage.classifier import Classifier
+from jaxdigits.training.auto import adapt
+from jaxdigits.training.loop import Loop, Progress, Record, StopReason
+from jaxdigits.training.recipe import Recipe
+from jaxdigits.training.timetable import Timetable
+
+DEFAULT_SHARE = 0.2
+MOST_HELD_OUT = 5000
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Run(Classifier):
+    """A trained classifier, with how it came about. `recipe` has every setting filled in."""
+
+    recipe: Recipe = field(repr=False)
+    history: list[Record] = field(repr=False)
+    stop_reason: StopReason
+    validation: Split | None = field(repr=False)
+    validation_accuracy: float | None
+    train_seconds: float
+    compile_seconds: float
+
+
+def fit(
+    recipe: Recipe,
+    data: Dataset,
+    *,
+    seed: int = 0,
+    on_progress: Callable[[Progress], None] = lambda _: None,
+    should_stop: Callable[[], bool] = lambda: False,
+    exclude: np.ndarray | None = None,
+) -> Run:
+    """Train on `data.train`, less the validation share and any images under the mask `exclude` (N,).
+
+    Images are fitted to the model's input, and its last layer to the classes. `data.test` is never
+    read. The callbacks run about twice a second.
+    """
+    if seed not in range(2**32):
+        raise SettingError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
+    data.check()
+    if len(data.class_names) < 2:
+        raise InputError(f"{data.name} has only the class {data.class_names[0]!r}. Training needs two or more.")
+    recipe = adapt(recipe, data)
+    model = recipe.model
+    assert model is not None
+    if recipe.validation is None:
+        needed = not data.validation and (recipe.target_on == "validation" or not (data.test or exclude is not None))
+        recipe = replace(recipe, validation=min(DEFAULT_SHARE, MOST_HELD_OUT / len(data.train)) if needed else 0.0)
+    preprocessing = "ink" if looks_like_mnist(data.train.images) else "fit"
+    fitted = replace(data, test=None).fitted(model.input_shape)
+    members, validation = _divide(fitted, recipe, seed, exclude)
+    known = data.name if data.name in ("mnist", *REMOTES) or data.name.startswith("tfds:") else None  # never a path
+    record = {"data": known, "recipe": recipe.to_json(), "seed": seed, "images": len(members)}
+    if not (data.test or data.validation):  # lets `evaluate` tell these images from unseen ones
+        held_out = np.setdiff1d(np.arange(len(data.train)), members).tolist()
+        record["pool"] = {"checksum": data.train.checksum(), "held_out": held_out}
+
+    began = time.perf_counter()
+    init_key, train_key = (  # split on the host, which spares a compilation
+        jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
+        for words in np.random.SeedSequence(seed).generate_state(4).reshape(2, 2)
+    )
+    params = init(model, init_key, recipe.init)
+    if not params:
+        raise InputError("The model has no parameters to train.")
+    table = Timetable(recipe, members, seed)
+    loop = Loop(table, fitted.train, validation, params, train_key)
+    compiled = time.perf_counter()
+    stop_reason = loop.run(on_progress, should_stop)
+    return Run(
+        model,
+        jax.block_until_ready(loop.params()),
+        data.class_names,
+        preprocessing,
+        record | {"steps": loop.step},
+        recipe=recipe,
+        history=loop.history,
+        stop_reason=stop_reason,
+        validation=validation,
+        validation_accuracy=loop.score(validation)[1] if validation else None,
+        train_seconds=time.perf_counter() - compiled,
+        compile_seconds=compiled - began,
+    )
+
+
+def _divide(data: Dataset, recipe: Recipe, seed: int, exclude: np.ndarray | None) -> tuple[np.ndarray, Split | None]:
+    """The numbers of the images to train on, and the validation split."""
+    members = np.arange(len(data.train)) if exclude is None else np.flatnonzero(~exclude)
+    validation = data.validation
+    if recipe.validation and not validation:
+        held = splits.hold_out(data.train.take(members), recipe.validation, seed)
+        members, validation = members[~held], data.train.take(members[held]) if held.any() else None
+    if recipe.target_on == "validation" and not validation:
+        raise InputError("A target on validation accuracy needs validation images, and none are held out.")
+    return members, validation

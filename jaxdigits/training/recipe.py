@@ -1,0 +1,73 @@
+"""A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from numbers import Integral
+from typing import Any, Literal
+
+from jaxdigits.errors import SettingError, check_choice
+from jaxdigits.nn.initializers import kernel_range
+from jaxdigits.nn.model import Model
+from jaxdigits.training.augmentation import Augmentation
+from jaxdigits.training.optimizers import Optimizer
+
+SCHEDULES = ("constant", "linear", "steps", "inverse-time")
+MOST_EPOCHS = 1_000_000
+MOST_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything about a training run but its data and seed.
+
+    `model=None`, `epochs=None` and `batch_size="auto"` are chosen to suit the data.
+    `validation=None` holds out a share only if the data has no other held-out images.
+    Each of the `rounds` runs the schedule anew, for twice as long as the one before.
+    """
+
+    name: str = "custom"
+    summary: str = ""
+    data: str | None = None
+    model: Model | None = None
+    init: str = "he"
+    optimizer: Optimizer = Optimizer("adam", momentum=0.9)
+    learning_rate: float = 0.003
+    schedule: Literal["constant", "linear", "steps", "inverse-time"] = "linear"
+    epochs: float | None = None
+    batch_size: int | Literal["full", "auto"] = 128
+    label_smoothing: float = 0.0
+    augmentation: Augmentation | None = None
+    validation: float | None = None
+    target_accuracy: float | None = None
+    target_on: Literal["train", "validation"] = "train"
+    rounds: int = 1
+    gradients: Literal["auto", "manual"] = "auto"
+
+    def __post_init__(self) -> None:
+        kernel_range(self.init)
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_choice("target_on", self.target_on, ("train", "validation"))
+        check_choice("gradients", self.gradients, ("auto", "manual"))
+        rules = {
+            "learning_rate": (0 <= self.learning_rate < math.inf, "zero or more"),
+            "epochs": (self.epochs is None or 0 < self.epochs <= MOST_EPOCHS, f"above 0, up to {MOST_EPOCHS:,}"),
+            "batch_size": (
+                self.batch_size in ("full", "auto")
+                or (isinstance(self.batch_size, Integral) and int(self.batch_size) > 0),
+                "1 or more, 'full' or 'auto'",
+            ),
+            "label_smoothing": (0 <= self.label_smoothing < 1, "at least 0 and under 1"),
+            "validation": (0 <= (self.validation or 0) < 1, "a fraction under 1, such as 0.1"),
+            "target_accuracy": (
+                self.target_accuracy is None or 0 < self.target_accuracy <= 1,
+                "a fraction up to 1, such as 0.95",
+            ),
+            "rounds": (self.rounds in range(1, MOST_ROUNDS + 1), f"from 1 to {MOST_ROUNDS}"),
+        }
+        for name, (holds, expected) in rules.items():
+            if not holds:
+                raise SettingError(f"The setting {name} must be {expected}, not {getattr(self, name)}.")
+
+    def to_json(self) -> dict[str, Any]:
+        """The settings as plain values. A model file holds the model beside them."""
+        return {name: value for name, value in asdict(replace(self, model=None)).items() if name != "model"}

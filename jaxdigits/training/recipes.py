@@ -1,0 +1,162 @@
+"""The named recipes."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from jaxdigits.data.dataset import Dataset
+from jaxdigits.data.folders import CK_PLUS
+from jaxdigits.data.mnist_form import looks_like_mnist
+from jaxdigits.errors import check_choice
+from jaxdigits.nn.zoo import get_model
+from jaxdigits.training.augmentation import Augmentation
+from jaxdigits.training.optimizers import Optimizer
+from jaxdigits.training.recipe import Recipe
+
+TARGET_ROUNDS = 6  # 63 times a recipe's own epochs
+
+
+def _muon(momentum: float, weight_decay: float = 0.0, adam_ratio: float = 0.1) -> Optimizer:
+    return Optimizer("muon", momentum, True, weight_decay, adam_ratio)
+
+
+_ALL = (
+    Recipe(
+        "mnist",
+        "The default: 99% on MNIST in seconds",
+        "mnist",
+        get_model("mnist-small"),
+        optimizer=_muon(0.8),
+        learning_rate=0.08,
+        epochs=0.8,
+        label_smoothing=0.1,
+    ),
+    Recipe(
+        "mnist-best",
+        "The most accurate on MNIST, in minutes",
+        "mnist",
+        get_model("mnist-large"),
+        optimizer=_muon(0.9, 0.03, 0.05),
+        learning_rate=0.05,
+        epochs=12,
+        label_smoothing=0.1,
+        augmentation=Augmentation(shift=0.07, rotate=12, scale=0.12, shear=0.15, warp=0.05),
+    ),
+    Recipe(
+        "svhn",
+        "House numbers, quickly",
+        "svhn",
+        get_model("svhn-small"),
+        optimizer=_muon(0.8, 0.1, 0.05),
+        learning_rate=0.1,
+        epochs=2.5,
+        batch_size=256,
+        label_smoothing=0.1,
+    ),
+    Recipe(
+        "svhn-best",
+        "The most accurate on house numbers",
+        "svhn",
+        get_model("svhn-large"),
+        optimizer=_muon(0.9, 0.03, 0.05),
+        learning_rate=0.05,
+        epochs=20,
+        label_smoothing=0.1,
+        augmentation=Augmentation(shift=0.1, rotate=10, scale=0.15, shear=0.15, erase=0.3, invert=True),
+    ),
+    Recipe(
+        "faces",
+        "Facial expressions (CK+)",
+        "ck+",
+        get_model("face-small"),
+        optimizer=_muon(0.9, 0.1),
+        learning_rate=0.03,
+        epochs=30,
+        batch_size=64,
+        label_smoothing=0.1,
+        augmentation=Augmentation(shift=0.06, rotate=10, scale=0.1, mirror=True),
+    ),
+    Recipe(
+        "auto",
+        "Fits itself to any data",
+        optimizer=_muon(0.9, 0.05),
+        learning_rate=0.04,
+        batch_size="auto",
+        label_smoothing=0.1,
+        augmentation=Augmentation(shift=0.1, rotate=10, scale=0.15),
+    ),
+    Recipe(
+        "mlp-classic",
+        "Reference: full-batch gradient descent",
+        "mnist",
+        get_model("mlp"),
+        init="uniform:-0.5,0.5",
+        optimizer=Optimizer("sgd"),
+        learning_rate=0.1,
+        schedule="constant",
+        epochs=500,
+        batch_size="full",
+    ),
+    Recipe(
+        "lenet-classic",
+        "Reference: SGD with a rate lowered in steps",
+        "mnist",
+        get_model("lenet"),
+        optimizer=Optimizer("sgd"),
+        learning_rate=0.01,
+        schedule="steps",
+        epochs=10,
+        batch_size=16,
+    ),
+    Recipe(
+        "svhn-classic",
+        "Reference: Keras's SGD with Nesterov momentum",
+        "svhn",
+        get_model("svhn-cnn"),
+        init="glorot",
+        optimizer=Optimizer("sgd", 0.9, nesterov=True),
+        learning_rate=0.01,
+        schedule="inverse-time",
+        epochs=20,
+    ),
+    Recipe(
+        "faces-classic",
+        "Reference: SGD with momentum",
+        "ck+",
+        get_model("face-cnn"),
+        init="glorot",
+        optimizer=Optimizer("sgd", 0.9),
+        learning_rate=0.01,
+        schedule="constant",
+        epochs=30,
+        batch_size=32,
+    ),
+)
+RECIPES = {recipe.name: recipe for recipe in _ALL}
+
+
+def get_recipe(name: str, **settings: Any) -> Recipe:
+    """A named recipe, with any of its fields replaced.
+
+    With a `target_accuracy` and no `epochs`, the schedule repeats for up to six rounds of doubling length.
+    """
+    check_choice("recipe", name, RECIPES)
+    for setting in settings:
+        check_choice("setting", setting, [field.name for field in fields(Recipe)])
+    if settings.get("target_accuracy") is not None and "epochs" not in settings:
+        settings.setdefault("rounds", TARGET_ROUNDS)
+    return replace(RECIPES[name], **settings)
+
+
+def recipe_for(data: Dataset) -> str:
+    """The name of the recipe made for this data, or "auto"."""
+    files = data.train.files
+    if files is not None and CK_PLUS.search(Path(files[0]).name):
+        return "faces"
+    if (len(data.train), data.shape, len(data.class_names)) == (73_257, (32, 32, 3), 10):
+        return "svhn"
+    return (
+        "mnist"
+        if len(data.train) == 60_000 and len(data.class_names) == 10 and looks_like_mnist(data.train.images)
+        else "auto"
+    )
