@@ -1,0 +1,5 @@
+"""`python -m jaxdigits`"""
+
+from jaxdigits.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The command line. Only this package prints, exits, handles signals or changes process-wide settings."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from jaxdigits.errors import InputError, SettingError
+
+COMMANDS = {
+    "train": "Train a classifier and save it. With no options: MNIST, to 99%.",
+    "infer": "Classify pictures, folders of pictures, tables and arrays.",
+    "evaluate": "Score a saved model on labelled data.",
+    "gradcheck": "Compare manual, automatic and numeric gradients.",
+    "explain": "Follow one image forward and back through a model.",
+    "list": "Show the recipes, models and data sets.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = [*(sys.argv[1:] if arguments is None else arguments)]
+    app = typer.Typer(
+        help="Small image classifiers in JAX.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    try:
+        for name, summary in COMMANDS.items():  # only the chosen command is imported, so that --help is quick
+            chosen = arguments[:1] == [name]
+            app.command(name, help=summary)(
+                importlib.import_module(f"{__name__}.{name}").command if chosen else lambda: None
+            )
+        app(arguments, prog_name="jaxdigits")
+    except (InputError, OSError, MemoryError) as error:
+        from jaxdigits.cli.terminal import describe, say
+
+        say(f"Error: {describe(error)}")
+        sys.exit(2 if isinstance(error, SettingError) else 1)
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,48 @@
+"""`jaxdigits evaluate`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+from jaxdigits.cli import options, process, runs
+from jaxdigits.cli.terminal import print_json, print_table, say
+from jaxdigits.reports.metrics import Evaluation, evaluate
+from jaxdigits.storage.model_file import load
+
+LARGEST_MATRIX = 20
+
+
+def command(
+    model: options.ModelFile,
+    data: options.Data = None,
+    groups: options.Groups = None,
+    report: Annotated[Path | None, Option(help="Also write an HTML report to this file.")] = None,
+    device: options.Device = None,
+    as_json: options.Json = False,
+) -> None:
+    process.set_up(device)
+    classifier = load(model)
+    result = evaluate(classifier, options.read_data(data or options.data_of(classifier), groups=groups))
+    if report:
+        runs.write_report(report, model, classifier, result)
+    if not as_json:
+        return _print(result)
+    say(f"Scored {result.count:,} {result.subject}")
+    arrays = {name: getattr(result, name).tolist() for name in ("confusion", "precision", "recall")}
+    print_json({name: getattr(result, name) for name in ("accuracy", "count", "interval", "class_names")} | arrays)
+
+
+def _print(result: Evaluation) -> None:
+    print(f"Accuracy: {result}\n")
+    names, matrix = result.class_names, len(result.class_names) <= LARGEST_MATRIX
+    rows: list[list[object]] = [["class", "images", "precision", "recall", *(("| read as:", *names) if matrix else ())]]
+    for name, counts, *shares in zip(names, result.confusion, result.precision, result.recall, strict=True):
+        scores = ["-" if np.isnan(share) else f"{share:.1%}" for share in shares]
+        rows.append(
+            [name, counts.sum(), *scores, *(("|" + " " * 9, *(count or "." for count in counts)) if matrix else ())]
+        )
+    print_table(rows, left=1)
+    if not matrix:
+        say("The confusion matrix is too wide to print. Use --report or --json.")

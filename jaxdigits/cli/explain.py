@@ -1,0 +1,71 @@
+"""`jaxdigits explain`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option
+
+from jaxdigits.cli import options, process
+from jaxdigits.cli.subject import subject
+from jaxdigits.cli.terminal import plain, print_table, say
+from jaxdigits.errors import check_choice
+from jaxdigits.gradients.explain import explain
+from jaxdigits.recognition.inputs import from_picture
+from jaxdigits.recognition.predict import classify
+from jaxdigits.storage.files import write_atomically
+
+
+def command(
+    picture: Annotated[Path | None, Argument(help="A picture. By default, a training image chosen by --seed.")] = None,
+    model: options.ModelNameOrFile = "lenet",
+    data: options.Data = None,
+    label: Annotated[str | None, Option(help="The true class. For a picture, by default the model's answer.")] = None,
+    out: Annotated[Path | None, Option(help="Also draw it, into this .png, .svg or .pdf file.")] = None,
+    seed: options.Seed = 0,
+    device: options.Device = None,
+) -> None:
+    if out:
+        check_choice("kind of picture", out.suffix.lower(), (".png", ".svg", ".pdf"))
+    process.set_up(device)
+    classifier, sample = subject(model, data, 1, seed)
+    image = from_picture(classifier, picture) if picture else sample.images[0]
+    answer = classifier.class_names[classify(classifier, image[None]).probabilities.argmax()]
+    label = label or (answer if picture else classifier.class_names[sample.labels[0]])
+    check_choice("label", label, classifier.class_names)
+    passages = explain(classifier.model, classifier.params, image, classifier.class_names.index(label))
+
+    print(
+        plain(f"Forward: an image of class {label}, which the model reads as {answer}. Sizes are L2 norms."), end="\n\n"
+    )
+    forward = [("input", "X = pixels / 255", image / 255), *((p.name, p.formula, p.output) for p in passages)]
+    rows = [(name, formula, _shape(values), _size(values)) for name, formula, values in forward]
+    print_table([("layer", "formula", "shape", "size"), *rows], left=3)
+    print("\nBackward: dY is the loss's gradient at a layer's output, and dX at its input.\n")
+    backward = [
+        (
+            *((p.name, p.backward_formula) if name == "dX" else ("", "")),
+            name,
+            _shape(g.manual),
+            *map(_size, g),
+            f"{g.error:.0e}",
+        )
+        for p in reversed(passages)
+        for name, g in p.gradients.items()
+    ]
+    print_table([("layer", "formula", "gradient", "shape", "manual", "automatic", "error"), *backward], left=4)
+    if out:
+        from jaxdigits.reports.plots import explanation, render  # matplotlib takes half a second to import
+
+        write_atomically(
+            out, render(explanation(image if image.shape[2] == 3 else image[..., 0], passages), out.suffix[1:].lower())
+        )
+        say(f"Wrote {out}")
+
+
+def _shape(values: np.ndarray) -> str:
+    return "x".join(map(str, values.shape)) or "scalar"
+
+
+def _size(values: np.ndarray) -> str:
+    return f"{np.linalg.norm(values):.6g}"

@@ -1,0 +1,38 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from jaxdigits.cli.terminal import progress_bar
+from jaxdigits.data.dataset import Dataset
+from jaxdigits.data.fitting import Shape
+from jaxdigits.data.load import load_data
+from jaxdigits.errors import SettingError
+from jaxdigits.storage.classifier import Classifier
+
+Data = Annotated[str | None, Option(help="mnist, fashion-mnist, kmnist, svhn, tfds:NAME, or a file or folder.")]
+Groups = Annotated[
+    str | None,
+    Option(help="Keep related images on one side of a split: a column's name, a pattern for file names, or none."),
+]
+Device = Annotated[str | None, Option(help="cpu, gpu or tpu. By default, the fastest that JAX finds.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The source of all randomness.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+ModelFile = Annotated[Path, Option(help="A model file, or a run's folder.")]
+ModelNameOrFile = Annotated[str, Option(help="A network's name (see jaxdigits list), or a model file.")]
+
+
+def read_data(source: str, shape: Shape | None = None, groups: str | None = None) -> Dataset:
+    if source == "ck+":
+        raise SettingError("CK+ may not be passed on, so it cannot be downloaded. Give its folder: --data PATH.")
+    with progress_bar() as update:
+        return load_data(source, shape=shape, groups=groups, on_progress=update)
+
+
+def data_of(classifier: Classifier) -> str:
+    """The data that a saved model was trained on, if that has a known name."""
+    if not (name := classifier.training.get("data")):
+        raise SettingError("Say which data to use with this model: --data PATH.")
+    return name

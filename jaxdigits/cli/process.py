@@ -1,0 +1,90 @@
+"""Process-wide settings: the device, the compilation cache, messages and Ctrl-C."""
+
+import logging
+import os
+import platform
+import shutil
+import signal
+import sys
+import threading
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+from PIL import Image
+
+from jaxdigits.cli.terminal import say
+from jaxdigits.data.downloads import cache_folder
+from jaxdigits.errors import InputError, check_choice
+
+INSTALL_HINTS = {
+    "cpu": "Unset JAX_PLATFORMS",
+    "gpu": 'Run pip install "jax[cuda13]"',
+    "tpu": 'Run pip install "jax[tpu]"',
+}
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def set_up(device: str | None = None) -> str:
+    """Prepare the process for a command, and return the name of the device that it will compute on."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    log = logging.getLogger("jaxdigits")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # pictures have their own limit
+    _cache_compilations()
+    if device is None:
+        return jax.default_backend()
+    check_choice("device", device, INSTALL_HINTS)
+    try:
+        jax.config.update("jax_default_device", jax.devices(device)[0])
+    except RuntimeError:
+        raise InputError(f"JAX finds no {device.upper()}. {INSTALL_HINTS[device]}, or leave out --device.") from None
+    return device
+
+
+def _cache_compilations() -> None:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
+    # Code compiled for one processor can fail on another, and home folders are shared across clusters.
+    folder = cache_folder() / "compiled" / f"{jax.__version__}-{zlib.crc32(platform.node().encode()):08x}"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    if not os.access(folder, os.W_OK):
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    show = warnings.showwarning
+
+    def mend_cache(message: Warning | str, *details: Any, **more: Any) -> None:
+        """JAX compiles anew after a damaged entry, but never replaces it."""
+        if "persistent compilation cache entry" not in str(message):
+            return show(message, *details, **more)
+        shutil.rmtree(folder, ignore_errors=True)
+
+    warnings.showwarning = mend_cache
+
+
+@contextmanager
+def stop_on_interrupt() -> Iterator[Callable[[], bool]]:
+    """Turn the first Ctrl-C into a request to stop. A second one interrupts at once."""
+    requested = threading.Event()
+
+    def request(*_: object) -> None:
+        requested.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    previous = signal.signal(signal.SIGINT, request)
+    try:
+        yield requested.is_set
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -1,0 +1,48 @@
+"""The model and the real images that `gradcheck` and `explain` work on."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxdigits.cli import options
+from jaxdigits.data.dataset import Split, positions_in
+from jaxdigits.errors import SettingError
+from jaxdigits.nn.model import init
+from jaxdigits.nn.statistics import update_statistics
+from jaxdigits.nn.zoo import NETWORKS, get_model
+from jaxdigits.recognition.inputs import from_array
+from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.model_file import load
+from jaxdigits.training.auto import input_shape
+
+
+def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classifier, Split]:
+    """A fresh network or a saved model, and `count` training images as its inputs.
+
+    Without `data`, a saved model gets the known set that it was trained on. Otherwise MNIST stands in.
+    """
+    if model not in NETWORKS and not Path(model).exists():
+        raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
+    saved = None if model in NETWORKS else load(model)
+    source = data or (saved and saved.training.get("data"))
+    dataset = options.read_data(source or "mnist")
+    shuffled = dataset.train.take(np.random.default_rng(seed).permutation(len(dataset.train))[: max(count, 64)])
+    if saved:
+        classifier = saved
+    else:
+        network = (
+            get_model(model, input_shape=input_shape(dataset), classes=len(dataset.class_names))
+            if data
+            else get_model(model)
+        )
+        names = dataset.class_names if data else tuple(map(str, range(network.classes)))
+        classifier = Classifier(network, init(network, jax.random.key(seed)), names)
+    images = from_array(classifier, shuffled.images)
+    if not saved:
+        classifier.params.update(update_statistics(classifier.model, classifier.params, images))
+    if source:
+        labels = positions_in(classifier.class_names, np.array(dataset.class_names)[shuffled.labels], source, "model")
+    else:
+        labels = shuffled.labels % classifier.model.classes
+    return classifier, Split(images[:count], labels[:count])

@@ -1,0 +1,86 @@
+"""Take the paper away: from a picture to a map of its ink, whatever the colours and the light."""
+
+import math
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from jaxdigits.recognition.rules import without_rules
+
+WORKING_PIXELS = 400_000  # a larger picture is reduced to between this and four times this
+FAINTEST_INK = 0.05
+NOISE_MARGIN = 4
+FLAT = 4  # grey levels
+
+
+def ink_map(pixels: np.ndarray) -> np.ndarray:
+    """float32 (h, w): how much darker or lighter than its paper each pixel is, and 0 where there is no ink."""
+    grey = _grey(pixels)
+    border = np.sort(np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]]))
+    paper = _flat_paper(grey, border)
+    if paper is None:
+        ink = _on_uneven_paper(grey if _ink_is_dark(grey) else 255 - grey)
+        typical, spread = _noise(ink)
+    else:
+        contrast = (paper - grey.astype(np.float32)) / 255
+        ink = contrast if contrast.max() >= -contrast.min() else -contrast
+        typical, spread = 0.0, 0.0
+    ink -= typical
+    floor = max(NOISE_MARGIN * spread, FAINTEST_INK / 2)
+    ink = without_rules(ink, floor)
+    if (peak := ink.max()) < max(FAINTEST_INK, 2 * floor):
+        return np.zeros_like(ink)
+    return np.where(ink > max(floor, 0.15 * peak), ink, 0)
+
+
+def reduction(pixels: np.ndarray) -> int:
+    """How many of the picture's pixels lie along one pixel of its ink map."""
+    return max(1, math.isqrt(pixels.shape[0] * pixels.shape[1] // WORKING_PIXELS))
+
+
+def _grey(pixels: np.ndarray) -> np.ndarray:
+    if pixels.shape[2] == 1 and reduction(pixels) == 1:
+        return pixels[..., 0]
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    return np.asarray(picture.convert("L").reduce(reduction(pixels)))
+
+
+def _flat_paper(grey: np.ndarray, border: np.ndarray) -> int | None:
+    """The one level of a drawing's or a clean scan's background. A tight crop has ink on much of its border."""
+    for paper, share in ((int(border[len(border) // 2]), 0.9), (int(border[-1]), 0.4), (int(border[0]), 0.4)):
+        near = abs(border.astype(int) - paper) <= FLAT
+        rest = border[~near].astype(int)
+        crisp = share > 0.5 or not len(rest) or np.mean(abs(rest - paper) > 128) > 0.4
+        if near.mean() >= share and crisp and np.mean(abs(grey.astype(np.int16) - paper) <= FLAT) > 0.3:
+            return paper
+    return None
+
+
+def _ink_is_dark(grey: np.ndarray) -> bool:
+    """Strokes are narrow, so they skew the detail towards their own side. The edge of a shadow does not."""
+    level = grey.astype(np.float32)
+    detail = level - ndimage.uniform_filter(level, max(15, max(grey.shape) // 8))
+    return bool(np.vdot(detail * detail, detail) <= 0.2 * len(detail.flat) * detail.var() ** 1.5)
+
+
+def _on_uneven_paper(grey: np.ndarray) -> np.ndarray:
+    """The paper is the picture with every dark thing narrower than a window closed over."""
+    side = max(grey.shape)
+    if side > 200:
+        grey = ndimage.uniform_filter(grey, 2 if side < 400 else 3)
+    paper = ndimage.grey_closing(grey, max(15, side // 7)).astype(np.float32)
+    if side > 400:  # a narrow window also removes narrow shadows, but would remove a fat marker's strokes
+        near = ndimage.grey_closing(grey, side // 25).astype(np.float32)
+        broad = paper - near
+        edges = np.maximum(abs(broad[3:, 3:] - broad[:-3, 3:]), abs(broad[3:, 3:] - broad[3:, :-3]))
+        paper = paper if np.mean(edges > 0.5 * (paper - grey).max()) > 0.002 else near
+    return (paper - grey) / np.maximum(paper, 64)
+
+
+def _noise(ink: np.ndarray) -> tuple[float, float]:
+    """The level and the spread of bare paper, from the low quantiles, which ink cannot reach."""
+    sample = np.sort(ink.ravel()[:: 1 + ink.size // 5000])
+    low, middle = sample[len(sample) // 8], sample[len(sample) * 2 // 5]
+    spread = float(middle - low) / 0.9  # those quantiles of a normal distribution are 0.9 deviations apart
+    return float(middle) + spread / 4, spread

@@ -1,0 +1,65 @@
+"""`predict`: class probabilities for pictures and arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from jaxdigits.data.pictures import Picture
+from jaxdigits.errors import InputError
+from jaxdigits.nn import batched
+from jaxdigits.recognition.inputs import from_array, from_picture
+from jaxdigits.storage.classifier import Classifier
+
+DOUBT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """`probabilities` is (N, classes). `blank` (N,) marks pictures with no writing, which have no label."""
+
+    class_names: tuple[str, ...]
+    probabilities: np.ndarray
+    blank: np.ndarray
+
+    @property
+    def labels(self) -> list[str | None]:
+        best = self.probabilities.argmax(axis=1)
+        return [None if blank else self.class_names[index] for index, blank in zip(best, self.blank, strict=True)]
+
+    @property
+    def doubtful(self) -> np.ndarray:
+        """(N,): whether the best class has a probability under 0.7."""
+        return self.probabilities.max(axis=1) < DOUBT
+
+    def top(self, index: int, count: int = 3) -> list[tuple[str, float]]:
+        """The likeliest classes of one image, with their probabilities."""
+        row = self.probabilities[index]
+        order = np.argsort(-row, kind="stable")[: 0 if self.blank[index] else count]
+        return [(self.class_names[position], float(row[position])) for position in order]
+
+
+def predict(classifier: Classifier, images: ArrayLike | Picture | Sequence[Picture]) -> Predictions:
+    """Classify a file or Pillow image, a list of them, or an array of one image or many, such as (N, H, W, C)."""
+    items: Any = [images] if isinstance(images, str | PathLike | Image.Image) else images
+    if isinstance(items, list | tuple) and items and isinstance(items[0], str | PathLike | Image.Image):
+        return classify(classifier, np.stack([from_picture(classifier, picture) for picture in items]))
+    return classify(classifier, from_array(classifier, items))
+
+
+def classify(classifier: Classifier, inputs: np.ndarray) -> Predictions:
+    """The same for `inputs` (N, H, W, C) that are in the model's form already."""
+    logits = batched.logits(classifier.model, classifier.params, inputs)
+    if not np.isfinite(logits).all():
+        raise InputError("The model's outputs are not finite, so its training diverged. Train again at a lower rate.")
+    blank = (inputs.max(axis=(1, 2, 3)) == 0) & (classifier.preprocessing == "ink")
+    return Predictions(classifier.class_names, softmax(np.where(blank[:, None], 0, logits)), blank)
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

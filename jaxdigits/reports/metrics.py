@@ -1,0 +1,104 @@
+"""`evaluate`, and the scores that it returns."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from jaxdigits.data.dataset import Dataset, Split, positions_in
+from jaxdigits.errors import InputError
+from jaxdigits.recognition.inputs import from_array, from_picture
+from jaxdigits.recognition.predict import classify
+from jaxdigits.storage.classifier import Classifier
+
+Z_95 = 1.959964
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """`probabilities` (N, classes) for `split`, whose labels index `class_names`. `subject` says what was scored."""
+
+    class_names: tuple[str, ...]
+    split: Split
+    probabilities: np.ndarray
+    subject: str
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        return f"{self.accuracy:.2%} on {self.count:,} {self.subject} (95% interval {low:.2%} to {high:.2%})"
+
+    @property
+    def count(self) -> int:
+        return len(self.split)
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        return self.probabilities.argmax(axis=1)
+
+    @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.predicted == self.split.labels))
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval. Images of one group err together, so they count as fewer than they are."""
+        p, n = self.accuracy, float(self.count)
+        if self.split.groups is not None:
+            group = np.unique(self.split.groups, return_inverse=True)[1]
+            variance = np.sum(np.bincount(group, (self.predicted == self.split.labels) - p) ** 2) / n**2
+            n = min(n, p * (1 - p) / variance) if variance > 1e-12 else group.max() + 1
+        centre, half = p + Z_95**2 / (2 * n), Z_95 * math.sqrt(p * (1 - p) / n + Z_95**2 / (4 * n**2))
+        return max(0.0, (centre - half) / (1 + Z_95**2 / n)), min(1.0, (centre + half) / (1 + Z_95**2 / n))
+
+    @cached_property
+    def confusion(self) -> np.ndarray:
+        """Counts, with the true class as the row and the predicted class as the column."""
+        classes = len(self.class_names)
+        return np.bincount(self.split.labels * classes + self.predicted, minlength=classes**2).reshape(classes, -1)
+
+    @property
+    def precision(self) -> np.ndarray:
+        """For each class, and NaN where it was never predicted."""
+        return self._right_share(axis=0)
+
+    @property
+    def recall(self) -> np.ndarray:
+        """For each class, and NaN where it has no image."""
+        return self._right_share(axis=1)
+
+    def _right_share(self, axis: int) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return self.confusion.diagonal() / self.confusion.sum(axis=axis)
+
+
+def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
+    """Score on the test split, else on the validation split, else on all images. Classes are matched by name.
+
+    On the very images that the classifier was trained from, only those that it held out are scored.
+    """
+    if not isinstance(data, Dataset):
+        raise InputError("evaluate takes a whole Dataset. For arrays, pass load_data((images, labels)).")
+    data.check()
+    split, subject = _held_out(classifier, data)
+    labels = positions_in(classifier.class_names, np.array(data.class_names)[split.labels], data.name, "model")
+    if split.files is not None and (classifier.preprocessing == "ink" or data.shape != classifier.model.input_shape):
+        inputs = np.stack(
+            [from_picture(classifier, file) for file in split.files]
+        )  # from the originals, as predict does
+    else:
+        inputs = from_array(classifier, split.images)
+    probabilities = classify(classifier, inputs).probabilities
+    return Evaluation(classifier.class_names, replace(split, labels=labels), probabilities, subject)
+
+
+def _held_out(classifier: Classifier, data: Dataset) -> tuple[Split, str]:
+    for part in ("test", "validation"):
+        if part in data.splits:
+            return data.splits[part], f"{part} images"
+    record = classifier.training.get("pool")
+    if not record or record["checksum"] != data.train.checksum():
+        return data.train, "images"
+    if not record["held_out"]:
+        return data.train, "images that the model was trained on"
+    return data.train.take(np.array(record["held_out"])), "validation images"

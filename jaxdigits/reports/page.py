@@ -1,0 +1,69 @@
+"""The HTML report: one file with no outside resources and no scripts."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from jaxdigits.reports.metrics import Evaluation
+from jaxdigits.reports.plots import curves, render
+
+GALLERY = 40
+LARGEST_MATRIX = 30
+MOST_CONFUSIONS = 20
+
+
+def html_report(
+    title: str, facts: Mapping[str, object], history: Sequence[Mapping[str, Any]], result: Evaluation
+) -> str:
+    """Curves, scores by class, the confusion matrix, a sample of predictions and the most confident mistakes."""
+    confidence, wrong = result.probabilities.max(axis=1), np.flatnonzero(result.predicted != result.split.labels)
+    mixed = result.confusion * ~np.eye(len(result.class_names), dtype=bool)
+    pairs = zip(*np.unravel_index(np.argsort(-mixed, axis=None)[:MOST_CONFUSIONS], mixed.shape), strict=True)
+
+    def cards(indices: np.ndarray) -> list[dict[str, Any]]:
+        return [
+            {
+                "source": _data_url("png", _png(result.split.images[index])),
+                "predicted": result.class_names[result.predicted[index]],
+                "actual": result.class_names[result.split.labels[index]],
+                "confidence": confidence[index],
+            }
+            for index in indices[:GALLERY]
+        ]
+
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("jaxdigits.reports", "."), autoescape=True)
+    environment.filters["percent"] = lambda share: "-" if np.isnan(share) else f"{share:.1%}"
+    return environment.get_template("page.html").render(
+        title=title,
+        facts=facts,
+        result=result,
+        curves=_data_url("svg+xml", render(curves(history), "svg")) if history else None,
+        matrix=result.confusion.tolist() if len(mixed) <= LARGEST_MATRIX else None,
+        heat_map=_data_url("png", _png(_shades(result.confusion))),
+        confusions=[(result.class_names[a], result.class_names[b], mixed[a, b]) for a, b in pairs if mixed[a, b]],
+        worst_cell=max(mixed.max(), 1),
+        classes=zip(result.class_names, result.confusion.sum(axis=1), result.precision, result.recall, strict=True),
+        sample=cards(np.random.default_rng(0).permutation(result.count)),
+        mistakes=cards(wrong[np.argsort(-confidence[wrong])]),
+    )
+
+
+def _shades(confusion: np.ndarray) -> np.ndarray:
+    return (255 - 255 * np.sqrt(confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))).astype(np.uint8)[
+        ..., None
+    ]
+
+
+def _png(image: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

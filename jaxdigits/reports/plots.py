@@ -1,0 +1,84 @@
+"""Figures, drawn with matplotlib's object interface so that no global state changes."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxdigits.gradients.explain import Passage
+
+MOST_MAPS = 8
+MOST_FEATURES = 512
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=110)
+    return buffer.getvalue()
+
+
+def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
+    """Loss and accuracy by epoch, for training and, where it was measured, validation."""
+    figure = Figure((9.5, 3.2), layout="constrained")
+    for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+        for label, key in (("training", measure), ("validation", f"validation_{measure}")):
+            if points := [(record["epoch"], record[key]) for record in history if record[key] is not None]:
+                axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else None, label=label)
+        axes.set(xlabel="epoch", title=measure.capitalize())
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False)
+    return figure
+
+
+def explanation(image: np.ndarray, passages: Sequence[Passage]) -> Figure:
+    """A row for each layer: its output, then its input's gradient by hand and by autodiff."""
+    figure = Figure((14, 0.95 * (len(passages) + 1)), layout="constrained")
+    grid = figure.subplots(len(passages) + 1, 4, width_ratios=(1.15, 1, 1, 1))
+    for axes in grid.flat:
+        axes.set_axis_off()
+    grid[0, 0].text(0, 0.5, "input", weight="bold", va="center")
+    grid[0, 1].imshow(image, cmap="gray")
+    for axes, title in zip(grid[0, 1:], ("Forward: output Y ↓", "Manual dX ↑", "Automatic dX ↑"), strict=True):
+        axes.set_title(title, weight="bold")
+    for (text, *pictures), passage in zip(grid[1:], passages, strict=True):
+        slope = passage.gradients["dX"]
+        text.text(
+            0, 0.95, f"{passage.name}   (dX differs by {slope.error:.0e})", weight="bold", va="top", parse_math=False
+        )
+        formulas = f"{passage.formula}\n{passage.backward_formula}".replace(", d", "\nd", 1)
+        text.text(0, 0.68, formulas, size=9, va="top", parse_math=False)
+        for axes, values in zip(pictures, (passage.output, *slope), strict=True):
+            _show(axes, values)
+    return figure
+
+
+def _show(axes: Axes, values: np.ndarray) -> None:
+    """Positive is red and negative blue. Feature maps stand side by side, and vectors are bars."""
+    largest = np.abs(values).max() or 1
+    if values.ndim == 3:
+        maps = np.pad(values[..., :MOST_MAPS], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+        axes.imshow(np.hstack(list(np.moveaxis(maps, 2, 0))), cmap="RdBu_r", vmin=-largest, vmax=largest)
+    elif values.ndim:
+        bars = values.ravel()[:MOST_FEATURES]
+        axes.vlines(
+            range(len(bars)),
+            0,
+            bars,
+            ["#b2182b" if bar > 0 else "#2166ac" for bar in bars],
+            lw=min(12, 150 / len(bars)),
+        )
+        axes.axhline(0, color="0.7", lw=0.5)
+    size = f"{'x'.join(map(str, values.shape))}, largest {np.abs(values).max():.2g}" if values.ndim else f"{values:.4g}"
+    axes.text(
+        0.5,
+        0 if values.ndim else 0.6,
+        size,
+        size=8 if values.ndim else 12,
+        ha="center",
+        va="top",
+        transform=axes.transAxes,
+    )

@@ -1,0 +1,54 @@
+import ast
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import jaxdigits as jd
+
+ROOT = Path(__file__).parents[1]
+LEVELS = {
+    "errors": 0,
+    "nn": 1,
+    "data": 1,
+    "storage": 2,
+    "gradients": 2,
+    "training": 3,
+    "recognition": 3,
+    "reports": 4,
+    "cli": 5,
+}
+
+
+def test_imports_run_one_way():
+    for path in (ROOT / "jaxdigits").glob("*/**/*.py"):
+        owner = path.relative_to(ROOT).parts[1]
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxdigits."):
+                used = node.module.split(".")[1]
+                assert used == owner or LEVELS[used] < LEVELS[owner], f"{path} imports {node.module}"
+
+
+def test_importing_is_light():
+    code = """
+import sys, jaxdigits, jaxdigits.cli
+assert "jax" not in sys.modules
+from jaxdigits import *
+import jax
+assert not jax.live_arrays() and not {"matplotlib", "scipy.ndimage", "pooch"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_every_public_name_is_documented():
+    manual = (ROOT / "docs" / "library.md").read_text("utf-8")
+    assert [name for name in jd.__all__ if not (getattr(jd, name).__doc__ and re.search(rf"`{name}\b", manual))] == []
+
+
+@pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
+def test_examples_run(example, capsys):
+    runpy.run_path(str(ROOT / "examples" / example))
+    assert "OK: all" in capsys.readouterr().out
