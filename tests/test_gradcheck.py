@@ -188,3 +188,29 @@ def test_bad_labels_are_refused(mnist):
     model = jd.get_model("mlp")
     with pytest.raises(jd.InputError, match="0 to 9"):
         jd.check_gradients(model, jd.init(model, KEY), mnist.train.images[:1], [10])
+
+
+def test_nan_at_the_given_point_is_a_fault_even_if_it_vanishes_beside_it():
+    with np.errstate(invalid="ignore"):
+        report = jd.check_function(lambda w: jnp.abs(w).sum(), lambda w: w / np.abs(w), np.array([0.0, 1.0]))
+    assert report.parameters[0].cause == "NaN or infinite"
+
+
+def test_an_array_without_gradient_is_pointed_out():
+    report = jd.check_function(lambda w: jax.nn.relu(w).sum(), lambda w: -7.0 * (w > 0), np.array([-1.0]))
+    assert "a wrong formula could pass" in str(report)
+
+
+def test_a_gradient_function_may_change_its_arguments():
+    def gradient(w, x):
+        x -= 1
+        return x
+
+    assert jd.check_function(lambda w, x: (w * (x - 1)).sum(), gradient, np.ones(3), np.arange(3.0)).ok
+
+
+def test_unusable_functions_are_explained(mnist):
+    with pytest.raises(jd.InputError, match="float32"):
+        jd.check_function(lambda w: np.square(w, dtype=np.float32).sum(), lambda w: 2 * w, np.ones(3))
+    with pytest.raises(jd.InputError, match=r"dW1.*conv1/bias"):
+        check(mnist, gradient=lambda *_, key: {"dW1": np.zeros(3)})

@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 
 from jaxdigits.errors import InputError
 from jaxdigits.gradients.automatic import both_traces
-from jaxdigits.gradients.compare import NEGLIGIBLE, TOLERANCE, Problem, as_float64, by_name, compare, exactly
+from jaxdigits.gradients.compare import NEGLIGIBLE, Problem, as_float64, by_name, compare, exactly
 from jaxdigits.gradients.diagnosis import relative_error
 from jaxdigits.gradients.manual import Trace, manual_grad
 from jaxdigits.gradients.report import GradientReport
+from jaxdigits.gradients.verdict import TOLERANCE
 from jaxdigits.nn.activations import ReLU
 from jaxdigits.nn.forward import check_batch, loss
 from jaxdigits.nn.layer import Params
@@ -57,11 +58,10 @@ def check_gradients(
     def whole(tree: Params) -> Params:
         return {name: weights | constants.get(name, {}) for name, weights in tree.items()}
 
-    def only_learned(tree: Params) -> Params:
-        return {
-            name: {part: grad for part, grad in grads.items() if part not in constants.get(name, {})}
-            for name, grads in tree.items()
-        }
+    fixed = {f"{name}/{part}" for name, weights in constants.items() for part in weights}
+
+    def only_learned(tree: Any) -> dict[str, np.ndarray]:
+        return {name: grad for name, grad in by_name(tree).items() if name not in fixed}
 
     pixels = images / (255.0 if images.dtype == np.uint8 else np.float64(1))
     with exactly():

@@ -9,14 +9,13 @@ import jax
 import numpy as np
 
 from jaxdigits.errors import InputError
-from jaxdigits.gradients.diagnosis import likely_cause, relative_error
-from jaxdigits.gradients.differences import Prober, directions
-from jaxdigits.gradients.report import GradientReport, Row
+from jaxdigits.gradients.diagnosis import NOT_FINITE
+from jaxdigits.gradients.differences import Prober
+from jaxdigits.gradients.report import GradientReport
+from jaxdigits.gradients.verdict import judge
 
-TOLERANCE = 1e-5
 NEGLIGIBLE = 1e-8  # a gradient this small beside the loss is compared absolutely, since it may be all rounding
 NUDGE = 1e-4
-MOST_ENTRIES = 256  # probed one by one in each array when there is no automatic gradient
 
 Tree = Any
 
@@ -56,38 +55,43 @@ def check_function(loss: Callable[..., Any], gradient: Callable[..., Tree], para
     Both may be written in NumPy or JAX, and get float64 NumPy arrays. A loss that JAX cannot trace
     is checked by central differences alone.
     """
-    args = jax.tree.map(lambda leaf: as_float64(leaf) if _is_float_array(leaf) else leaf, args)
+
+    def with_args(function: Callable[..., Any]) -> Callable[[Tree], Any]:
+        return lambda tree: function(tree, *jax.tree.map(_fresh, args))
+
     with exactly():
-        params = as_float64(params)
-        problem = Problem(lambda tree: loss(tree, *args), lambda tree: gradient(tree, *args), None)
+        params, problem = as_float64(params), Problem(with_args(loss), with_args(gradient), None)
         _value(problem, params)
         try:
             jax.grad(problem.loss)(params)
-        except TypeError:  # what JAX raises when NumPy meets a tracer, or a tracer is assigned to
+        except Exception as error:  # the loss itself runs, so this is JAX declining it, which takes many forms
             report = compare(problem, params)
-            return replace(
-                report, notes=(*report.notes, "JAX cannot trace this loss, so there is no automatic gradient.")
-            )
+            note = f"JAX cannot differentiate this loss ({type(error).__name__}), so there is no automatic gradient."
+            return replace(report, notes=(*report.notes, note))
         return compare(problem._replace(auto=jax.grad(problem.loss)), params)
 
 
 def compare(problem: Problem, params: Tree) -> GradientReport:
-    """Call this within `exactly`. A disagreement that vanishes just beside `params` is a kink, not a fault."""
-    report = _compare_at(problem, params)
-    if report.ok:
+    """Call this within `exactly`. A disagreement on a kink, which vanishes just beside `params`, is no fault."""
+    report, rng = _compare_at(problem, params), np.random.default_rng(0)
+    faulty = [row for row in report.parameters if not row.ok]
+    if not any(row.kinks for row in faulty) or any(row.cause == NOT_FINITE for row in faulty):
         return report
-    rng = np.random.default_rng(0)
-    beside = jax.tree.map(
-        lambda leaf: np.asarray(leaf + NUDGE * rng.choice((-1, 1), leaf.shape) * rng.uniform(1, 2, leaf.shape)), params
-    )
-    if second := _compare_at(problem, beside):
+
+    def nudged(leaf: np.ndarray) -> np.ndarray:
+        return np.asarray(leaf + NUDGE * rng.choice((-1, 1), leaf.shape) * rng.uniform(1, 2, leaf.shape))
+
+    beside = jax.tree.map(nudged, params)
+    if np.isfinite(problem.loss(beside)) and (second := _compare_at(problem, beside)).ok:
         note = f"A kink affects {', '.join(report.faulty)}, so the table is for parameters just beside the given ones."
-        return replace(second, notes=(note,))
+        return replace(second, notes=(*second.notes, note))
     return report
 
 
-def _is_float_array(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | jax.Array) and jax.dtypes.issubdtype(leaf.dtype, np.floating)
+def _fresh(leaf: Any) -> Any:
+    if not isinstance(leaf, np.ndarray | jax.Array) or jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        return leaf
+    return np.array(leaf, np.float64 if jax.dtypes.issubdtype(leaf.dtype, np.floating) else None)
 
 
 def _value(problem: Problem, params: Tree) -> float:
@@ -96,6 +100,8 @@ def _value(problem: Problem, params: Tree) -> float:
         raise InputError(
             f"The loss must be one finite number, but it is {f'of shape {value.shape}' if value.shape else value}."
         )
+    if value.dtype in (np.float32, np.float16):
+        raise InputError(f"The loss comes out as {value.dtype}, too coarse for differences. Keep it in float64.")
     return float(value)
 
 
@@ -104,72 +110,19 @@ def _compare_at(problem: Problem, params: Tree) -> GradientReport:
     if not points:
         raise InputError("There are no parameters to check.")
     manual = by_name(problem.manual(as_float64(params)))
-    if strangers := manual.keys() - points.keys():
-        raise InputError(f"The gradient has the arrays {sorted(strangers)}, but the parameters are {list(points)}.")
+    if not manual or manual.keys() - points.keys():
+        raise InputError(f"The gradient has the arrays {list(manual)}, but the parameters are {list(points)}.")
     auto = by_name(problem.auto(params)) if problem.auto else {}
-    structure, rows = jax.tree.structure(params), []
+    structure, rows, floor = jax.tree.structure(params), [], NEGLIGIBLE * max(abs(value), problem.scale)
     for name, point in points.items():
+        if not point.size:
+            continue
 
         def moved(array: np.ndarray, name: str = name) -> float:
             return float(problem.loss(jax.tree.unflatten(structure, (points | {name: array}).values())))
 
         prober = Prober(moved, point, value, max(abs(value), problem.scale))
-        floor = NEGLIGIBLE * max(abs(value), problem.scale)
-        rows.append(_row(name, manual.get(name, np.zeros_like(point)), auto.get(name), prober, floor, problem.batch))
-    return GradientReport(tuple(rows))
-
-
-def _row(
-    name: str, manual: np.ndarray, auto: np.ndarray | None, prober: Prober, floor: float, batch: int | None
-) -> Row:
-    point, rng = prober.point, np.random.default_rng(0)
-    usable = manual.shape == point.shape and np.isfinite(manual).all()
-    claims = {"manual": manual if usable else np.zeros_like(point)} | ({} if auto is None else {"auto": auto})
-    if auto is None:
-        entries = np.sort(rng.permutation(point.size)[:MOST_ENTRIES])
-    else:
-        entries = np.unique([np.abs(claims["manual"] - auto).argmax(), np.abs(auto).argmax(), rng.integers(point.size)])
-    slopes, errors = _probe(claims, entries, prober, rng)
-
-    smooth = ~np.isnan(slopes)
-    numeric = {side: float(np.max(error[smooth])) if smooth.any() else None for side, error in errors.items()}
-    versus = None if auto is None else relative_error(manual, auto, floor)
-    measured = [error for error in (versus, *numeric.values()) if error is not None]
-    ok = bool(usable and measured and max(measured) < TOLERANCE)
-
-    right = auto if auto is not None else claims["manual"].astype(np.float64)
-    if auto is None:
-        right.flat[entries[smooth[:-1]]] = slopes[:-1][smooth[:-1]]
-    worst = np.unravel_index(np.abs(claims["manual"] - right).argmax(), point.shape)
-    if ok:
-        cause = None
-    elif not measured:
-        cause = "the loss is not smooth here, so nothing could be checked"
-    elif auto is not None and (not np.isfinite(auto).all() or (numeric["auto"] or 0) >= TOLERANCE):
-        cause = "the automatic gradient is not the slope of the loss: look for a custom rule, stop_gradient or float32"
-    elif auto is None and usable and len(entries) < point.size:
-        cause = likely_cause(manual.flat[entries], right.flat[entries], point.flat[entries], batch)
-    else:
-        cause = likely_cause(manual, right, point, batch)
-    index, kinks = tuple(map(int, worst)), int((~smooth).sum())
-    return Row(name, point.shape, ok, versus, numeric["manual"], numeric.get("auto"), index, len(slopes), kinks, cause)
-
-
-def _probe(
-    claims: dict[str, np.ndarray], entries: np.ndarray, prober: Prober, rng: np.random.Generator
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The numeric slope along each direction (NaN across a kink), and each claimed gradient's error there."""
-    trusted = claims.get("auto", claims["manual"])
-    least = max(float(np.sqrt(np.mean(trusted.astype(np.float64) ** 2))), prober.noise / TOLERANCE, 1e-300)
-    slopes, claimed = [], []
-    for direction in directions(prober.point.shape, entries, rng):
-        expected = float(np.vdot(trusted, direction))
-        allowed = TOLERANCE * max(abs(expected), least)
-        slope, roughness = prober.probe(direction, expected, allowed)
-        slopes.append(np.nan if abs(slope - expected) < 10 * roughness else slope)
-        claimed.append([np.vdot(claim, direction) for claim in claims.values()])
-    found = np.array(slopes)
-    return found, {
-        side: np.abs(values - found) / np.maximum(np.maximum(np.abs(values), np.abs(found)), least)
-        for side, values in zip(claims, np.transpose(claimed), strict=True)
-    }
+        rows.append(judge(name, manual.get(name, np.zeros_like(point)), auto.get(name), prober, floor, problem.batch))
+    idle = [row.name for row in rows if row.ok and np.linalg.norm(auto.get(row.name, manual.get(row.name, 0))) <= floor]
+    note = f"The true gradient of {', '.join(idle)} is zero here, so a wrong formula could pass. Try other parameters."
+    return GradientReport(tuple(rows), notes=(note,) if idle else ())

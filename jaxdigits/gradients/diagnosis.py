@@ -2,6 +2,7 @@
 
 import numpy as np
 
+NOT_FINITE = "NaN or infinite"
 PATTERN = 1e-4  # how closely a pattern must hold to be named
 
 
@@ -20,7 +21,7 @@ def likely_cause(wrong: np.ndarray, right: np.ndarray, point: np.ndarray, batch:
         return relative_error(a, b) < PATTERN
 
     if not np.isfinite(wrong).all():
-        return "NaN or infinite"
+        return NOT_FINITE
     if not wrong.any():
         return "all zero: the backward pass never reaches this array"
     if right.ndim > 1 and (close(wrong, right.T) or close(wrong, right.swapaxes(-1, -2))):

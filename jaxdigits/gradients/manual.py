@@ -36,7 +36,10 @@ def backpropagate(
 
 def layer_backward(stage: Stage, x: Array, dy: Array) -> tuple[Array, Weights]:
     """One layer's dx and parameter gradients, with those of its penalty added."""
-    dx, grads = stage.layer.backward(stage.params, x, dy, stage.key)
+    try:
+        dx, grads = stage.layer.backward(stage.params, x, dy, stage.key)
+    except jax.errors.TracerArrayConversionError as error:
+        raise InputError(f"The backward method of {stage.name} calls NumPy. A layer must use jax.numpy.") from error
     found, expected = (jax.tree.map(lambda array: array.shape, tree) for tree in ((dx, grads), (x, stage.params)))
     if found != expected:
         raise InputError(f"The backward method of {stage.name} returned shapes {found}, not {expected}.")
