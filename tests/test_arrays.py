@@ -133,3 +133,18 @@ def test_arrays_in_every_layout_and_range(images, labels):
 def test_wrong_values_are_refused(images, labels, options, message):
     with pytest.raises(jd.InputError, match=message):
         jd.load_data((images, labels), **options)
+
+
+def test_no_file_serves_as_two_splits(tmp_path):
+    np.savez(tmp_path / "train_test.npz", x_train=IMAGES, y_train=LABELS, xtest=IMAGES[:2], ytest=LABELS[:2])
+    assert len(jd.load_data(tmp_path).test) == 2
+    (tmp_path / "train_test.npz").unlink()
+    np.savez(tmp_path / "train_val.npz", images=IMAGES, labels=LABELS)
+    np.savez(tmp_path / "test.npz", images=IMAGES[:2], labels=LABELS[:2])
+    assert {part: len(split) for part, split in jd.load_data(tmp_path).splits.items()} == {"train": 6, "test": 2}
+
+
+def test_floats_a_little_over_one_are_not_read_as_black():
+    assert abs(jd.load_data((IMAGES / 255 * 1.02, LABELS)).train.images - IMAGES.astype(int)).max() <= 5
+    with pytest.raises(jd.InputError, match="Scale them"):
+        jd.load_data((IMAGES / 255 * 2.8, LABELS))

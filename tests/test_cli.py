@@ -65,6 +65,7 @@ def test_train_as_json_writes_its_own_folder_and_never_overwrites(cli):
         10_000,
         10_000,
     )
+    assert cli("evaluate", "--model", folder, "--report", first["model_path"]).status == 2
     assert "Confusion matrix" in Path("r.html").read_text("utf-8")
 
 
@@ -127,6 +128,7 @@ def test_folds_on_ck_plus_names_split_by_subject(cli, tmp_path, mnist):
         ("train --epochs -1", 2, "epochs"),
         ("train --batch-size 0", 2, "batch_size"),
         ("train --hidden 1,x", 2, "--hidden"),
+        ("train --hidden 99999999999999999999", 1, "too large"),
         ("train --recipe auto", 2, "--data"),
         ("train --recipe faces", 2, "--data PATH"),
         ("train --data missing", 1, "no file or folder missing"),

@@ -1,3 +1,5 @@
+import logging
+
 import numpy as np
 import pytest
 from helpers import write_pictures
@@ -70,3 +72,24 @@ def test_a_subject_on_both_sides_of_a_given_split_is_refused(tmp_path):
     with pytest.raises(jd.InputError, match=r"'S010'.*both train and test"):
         jd.load_data(tmp_path)
     assert len(jd.load_data(tmp_path, groups="none").test) == 1
+
+
+@pytest.mark.parametrize("names", [("seg_train", "seg_test"), ("training_set", "test_set"), ("TrainData", "eval")])
+def test_split_folders_are_known_by_a_word_in_their_name(tmp_path, names):
+    data = jd.load_data(write_pictures(tmp_path, {f"{split}/{kind}/1.png": GREY for split in names for kind in "ab"}))
+    assert (data.class_names, len(data.train), len(data.test)) == (("a", "b"), 2, 2)
+
+
+def test_a_class_may_be_called_train_and_what_is_left_out_is_reported(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("jaxdigits"), "propagate", True)
+    write_pictures(tmp_path, {f"{kind}/1.png": GREY for kind in ("car", "plane", "train")})
+    (tmp_path / "train.csv").write_text("file,label\n1.png,car\n")
+    with caplog.at_level(logging.INFO, "jaxdigits"):
+        assert jd.load_data(tmp_path).class_names == ("car", "plane", "train")
+    assert "train.csv is not taken" in caplog.text
+
+
+def test_two_folders_for_one_split_are_refused(tmp_path):
+    write_pictures(tmp_path, {f"{split}/a/1.png": GREY for split in ("train", "val", "validation")})
+    with pytest.raises(jd.InputError, match="look like validation data"):
+        jd.load_data(tmp_path)

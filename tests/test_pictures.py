@@ -1,12 +1,14 @@
 """Every kind of picture of a digit gives that digit."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 import jaxdigits as jd
 from jaxdigits.data import pictures
-from jaxdigits.recognition.inputs import from_picture
+from jaxdigits.recognition.inputs import from_array, from_picture
 
 STROKES = {
     "2": [[(0.1, 0.25), (0.25, 0.05), (0.5, 0), (0.7, 0.15), (0.65, 0.45), (0.05, 1), (0.8, 0.97)]],
@@ -152,3 +154,17 @@ def test_unusable_files_are_named(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(pictures, "MOST_PIXELS", 1000)
     with pytest.raises(jd.InputError, match=r"big\.png has 280 x 280 pixels"):
         jd.predict(trained, tmp_path / "big.png")
+
+
+def test_a_turned_heic_is_read_upright(trained):
+    path = Path(__file__).parent / "files" / "seven-turned.heic"
+    assert pictures.read_picture(path, 999).shape == (*pictures.picture_size(path), 3) == (160, 128, 3)
+    assert jd.predict(trained, path).labels == ["7"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"), [((3, 32, 32), 1), ((32, 32, 3), 1), ((50, 60, 4), 1), ((5, 32, 32), 5), ((300, 784), 300)]
+)
+def test_arrays_are_counted_rightly_for_a_colour_model(shape, count):
+    classifier = jd.Classifier(jd.get_model("mlp", input_shape=(32, 32, 3), classes=2), {}, ("a", "b"))
+    assert from_array(classifier, np.full(shape, 9, np.uint8)).shape == (count, 32, 32, 3)

@@ -113,3 +113,16 @@ def test_one_row_of_each_digit_is_not_taken_for_an_index(tmp_path, clean):
 def test_a_damaged_or_ambiguous_table_is_explained(tmp_path, clean, damage, message):
     with pytest.raises(jd.InputError, match=message):
         load(tmp_path, damage(clean))
+
+
+@pytest.mark.parametrize("word", ["NA", "nan", "#DIV/0!", "mean", ""])
+def test_a_stand_in_for_a_label_is_no_class(tmp_path, clean, word):
+    with pytest.raises(jd.InputError, match=r"Line 1 .* no label"):
+        load(tmp_path, [word + clean[0][1:], *clean[1:]])
+
+
+def test_a_cut_off_last_row_is_not_taken_for_a_note(tmp_path, clean):
+    named = [f"d{line}" for line in clean]
+    assert len(load(tmp_path, [*named, "Exported by hand"]).train) == 30
+    with pytest.raises(jd.InputError, match="Line 31"):
+        load(tmp_path, [*named, "d5,0"])

@@ -192,3 +192,15 @@ def test_unusable_data_is_refused_on_the_host(digits):
         jd.fit(recipe(), replace(digits, train=replace(digits.train, labels=digits.train.labels - 1)))
     with pytest.raises(jd.InputError, match="two or more"):
         jd.fit(recipe(), jd.load_data((digits.train.images[:4], [3] * 4)))
+
+
+def test_divergence_in_the_last_step_is_noticed(digits):
+    run = jd.fit(jd.get_recipe("mlp-classic", epochs=1, learning_rate=1e30), digits)
+    assert (run.stop_reason, run.training["steps"]) == ("non_finite_loss", 0)
+
+
+def test_evaluate_knows_the_training_images_when_resized_or_added_to(digits):
+    images, labels = digits.train.images.repeat(2, axis=1), digits.train.labels
+    run = jd.fit(recipe(), jd.load_data((images[:900], labels[:900]), shape=MLP.input_shape))
+    assert jd.evaluate(run, jd.load_data((images, labels))).count == len(run.validation) == 180
+    assert jd.evaluate(run, jd.load_data((images[900:], labels[900:]))).count == 100

@@ -22,6 +22,7 @@ def command(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
+    options.check_output(report, model, data)
     process.set_up(device)
     classifier = load(model)
     result = evaluate(classifier, options.read_data(data or options.data_of(classifier), groups=groups))

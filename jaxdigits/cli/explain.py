@@ -27,6 +27,7 @@ def command(
 ) -> None:
     if out:
         check_choice("kind of picture", out.suffix.lower(), (".png", ".svg", ".pdf"))
+    options.check_output(out, picture)
     process.set_up(device)
     classifier, sample = subject(model, data, 1, seed)
     image = from_picture(classifier, picture) if picture else sample.images[0]

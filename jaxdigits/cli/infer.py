@@ -12,7 +12,7 @@ from typer import Argument, Option
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import plain, print_json, progress_bar, say
 from jaxdigits.data.columns import is_number
-from jaxdigits.errors import SettingError, check_choice
+from jaxdigits.errors import check_choice
 from jaxdigits.recognition.answers import Answer, answers, expand
 from jaxdigits.storage.files import write_atomically
 from jaxdigits.storage.model_file import load
@@ -32,12 +32,7 @@ def command(
     check_choice("format", form, FORMS)
     process.set_up(device)
     sources = expand(inputs)
-    if (
-        out
-        and out.exists()
-        and any(Path(source).exists() and out.samefile(source) for source in [*sources, str(model)])
-    ):
-        raise SettingError(f"--out {out} would overwrite an input. Choose another name.")
+    options.check_output(out, model, *sources)
     classifier, failed, table = load(model), False, io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(

@@ -31,6 +31,14 @@ def read_data(source: str, shape: Shape | None = None, groups: str | None = None
         return load_data(source, shape=shape, groups=groups, on_progress=update)
 
 
+def check_output(out: Path | None, *inputs: str | Path | None) -> None:
+    """Refuse to write over an input, or over any model file."""
+    if not (out and out.exists()):
+        return
+    if out.suffix == ".safetensors" or any(name and Path(name).exists() and out.samefile(name) for name in inputs):
+        raise SettingError(f"Writing {out} would destroy an input or a model. Choose another name.")
+
+
 def data_of(classifier: Classifier) -> str:
     """The data that a saved model was trained on, if that has a known name."""
     if not (name := classifier.training.get("data")):

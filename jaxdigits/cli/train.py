@@ -76,7 +76,7 @@ def command(
     chosen, dataset = _choose(recipe, settings, model, data, groups)
     assert chosen.model is not None
     network = edits.with_l2(edits.with_activation(edits.with_hidden(chosen.model, sizes), activation), l2)
-    chosen = replace(chosen, model=network)
+    chosen = adapt(replace(chosen, model=network), dataset)
     say(
         f"Recipe {chosen.name} on {dataset.name}: {len(dataset.train):,} images, {len(dataset.class_names)} classes, "
         f"input {'x'.join(map(str, network.input_shape))}, {count_params(network):,} parameters, on {device}"

@@ -6,15 +6,10 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from jaxdigits.data.found import Found, check_size
+from jaxdigits.data.found import PART_WORDS, Found, check_size, log
 from jaxdigits.errors import InputError, reading
 
 IMAGES, LABELS, GROUPS = ("x", "images", "data"), ("y", "labels", "target"), ("groups",)
-PART_WORDS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation"),
-    "test": ("test", "testing", "t10k"),
-}
 
 
 def read_npy(path: Path) -> Found:
@@ -42,13 +37,21 @@ def read_npz(path: Path, groups: str | None) -> dict[str, Found]:
         return {"train": Found(*arrays.values())}
     if not parts:
         raise InputError(f"{path} holds {sorted(arrays)}. Name the arrays images and labels, or x_train and y_train.")
+    used = {id(array) for found in parts.values() for array in found}
+    if unused := [key for key, array in arrays.items() if id(array) not in used]:
+        log.info("The arrays %s of %s are left out.", ", ".join(unused), path)
     return parts
 
 
 def _pick(
     arrays: Mapping[str, np.ndarray], names: tuple[str, ...], words: tuple[str, ...], bare: bool
 ) -> np.ndarray | None:
-    keys = [key for name in names for word in words for key in (f"{name}_{word}", f"{word}_{name}")]
+    keys = [
+        key
+        for name in names
+        for word in words
+        for key in (f"{name}_{word}", f"{word}_{name}", name + word, word + name)
+    ]
     return next((arrays[key] for key in [*keys, *names * bare] if key in arrays), None)
 
 

@@ -30,7 +30,9 @@ def is_header(cells: list[str]) -> bool:
     """Mostly words, or the column numbers that pandas writes."""
     cells = [cell for cell in cells if cell]
     numbers = [float(cell.replace(",", ".")) for cell in cells if is_number(cell.replace(",", "."))]
-    return 2 * len(numbers) < len(cells) or (numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all()))
+    return 2 * len(numbers) < len(cells) or (
+        len(numbers) >= 16 and numbers[0] <= 1 and bool((np.diff(numbers[1:]) == 1).all())
+    )
 
 
 def from_header(header: list[str], used: list[int], groups: str | None, path: Path) -> Layout | None:
@@ -49,9 +51,9 @@ def from_header(header: list[str], used: list[int], groups: str | None, path: Pa
     if not labels and group is None and not _is_square(len(pixels)):
         return None
     _check_square(len(pixels), path)
-    places = [tuple(map(int, re.findall(r"\d+", names[column]))) for column in pixels]
-    in_order = [column for _, column in sorted(zip(places, pixels, strict=True))]
-    return Layout(in_order, labels[0] if labels else None, group)
+    if usual.count("#") == 1:  # with two numbers in a heading, which one is the row is unknown
+        pixels.sort(key=lambda column: int(re.sub(r"\D", "", names[column])))
+    return Layout(pixels, labels[0] if labels else None, group)
 
 
 def from_values(numbers: np.ndarray, used: list[int], path: Path) -> Layout:

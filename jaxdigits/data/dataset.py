@@ -3,7 +3,6 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -25,19 +24,29 @@ class Split:
     labels: np.ndarray
     groups: np.ndarray | None = None
     files: np.ndarray | None = None
+    ids: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, index: np.ndarray) -> "Split":
-        groups, files = (None if column is None else column[index] for column in (self.groups, self.files))
-        return Split(self.images[index], self.labels[index], groups, files)
+        groups, files, ids = (
+            None if column is None else column[index] for column in (self.groups, self.files, self.ids)
+        )
+        return Split(self.images[index], self.labels[index], groups, files, ids)
 
-    def checksum(self) -> int:
-        """A number that tells this data from other data, whatever size its picture files were read at."""
-        names = None if self.files is None else "/".join(Path(file).name for file in self.files)
-        content = np.ascontiguousarray(self.images).data if names is None else names.encode(errors="replace")
-        return zlib.crc32(content, zlib.crc32(self.labels.astype("<i4").tobytes()))
+    def fingerprints(self) -> np.ndarray:
+        """A number (N,) for each image, which stays the same when the image is fitted to another shape."""
+        return (
+            np.array([zlib.crc32(image.tobytes()) for image in self.images], np.uint32)
+            if self.ids is None
+            else self.ids
+        )
+
+    def fitted(self, shape: Shape) -> "Split":
+        if self.images.shape[1:] == shape:
+            return self
+        return replace(self, images=fit_images(self.images, shape), ids=self.fingerprints())
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +70,7 @@ class Dataset:
 
     def fitted(self, shape: Shape) -> Self:
         """The same data with every image fitted to `shape`."""
-        fitted = {part: replace(split, images=fit_images(split.images, shape)) for part, split in self.splits.items()}
+        fitted = {part: split.fitted(shape) for part, split in self.splits.items()}
         return replace(self, **fitted)  # type: ignore[arg-type]
 
     def check(self) -> None:

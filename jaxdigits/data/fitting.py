@@ -27,7 +27,10 @@ def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     """`fit_image` for each of (N, H, W, C)."""
     if images.shape[1:] == shape:
         return images
-    if images.shape[1:3] == shape[:2]:  # only the channels change, so treat them all as one tall image
+    if images.shape[1:3] == shape[:2] and images.shape[3] in (
+        1,
+        3,
+    ):  # only the channels change, so treat them all as one tall image
         tall = images.reshape(-1, *images.shape[2:])
         return fit_image(tall, (len(tall), *shape[1:])).reshape(-1, *shape)
     return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))

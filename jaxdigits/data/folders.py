@@ -1,6 +1,7 @@
 """Folders of pictures with one subfolder for each class."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from jaxdigits.data.found import Found, OnProgress, check_size, log
 from jaxdigits.data.pictures import is_junk, picture_files, picture_size, read_fitted
 from jaxdigits.errors import InputError, SettingError
 
-CK_PLUS = re.compile(r"^(S\d{3})_\d{3}_\d{8}", re.IGNORECASE)  # subject, clip, frame
+CK_PLUS = re.compile(r"(S\d{3})_\d{3}_\d{8}", re.IGNORECASE)  # subject, clip, frame
 
 
 def read_folders(
@@ -37,12 +38,13 @@ def read_folders(
     if shape is None and (images == images[..., :1]).all():
         images = images[..., :1]
     pieces = np.split(images, np.cumsum([len(listing) for listing in listings.values()])[:-1])
-    return {
-        part: Found(
-            piece, np.array(list(listing.values())), _groups(list(listing), groups), np.array(list(map(str, listing)))
-        )
-        for (part, listing), piece in zip(listings.items(), pieces, strict=True)
-    }
+    return {part: _found(piece, listings[part], groups) for part, piece in zip(listings, pieces, strict=True)}
+
+
+def _found(images: np.ndarray, listing: dict[Path, str], groups: str | None) -> Found:
+    labels, files = np.array(list(listing.values())), np.array(list(map(str, listing)))
+    ids = np.array([zlib.crc32(ascii((path.name, path.stat().st_size)).encode()) for path in listing], np.uint32)
+    return Found(images, labels, _groups(list(listing), groups), files, ids)
 
 
 def _listing(root: Path, required: bool) -> dict[Path, str]:

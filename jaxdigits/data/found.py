@@ -11,6 +11,11 @@ from jaxdigits.data.dataset import Dataset, Split, positions_in
 from jaxdigits.data.pixels import as_images, as_uint8
 from jaxdigits.errors import InputError
 
+PART_WORDS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "t10k", "eval", "holdout"),
+}
 LARGEST_DATA = 8 * 2**30
 OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
 
@@ -24,6 +29,7 @@ class Found(NamedTuple):
     labels: np.ndarray | None = None
     groups: np.ndarray | None = None
     files: np.ndarray | None = None
+    ids: np.ndarray | None = None
 
 
 def check_size(shape: Sequence[int], itemsize: int, source: object) -> None:
@@ -54,7 +60,7 @@ def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] |
         if found.groups is not None and found.groups.shape != values.shape:
             raise InputError(f"{source} has {len(values):,} labels, but its groups have shape {found.groups.shape}.")
         splits[part] = Split(
-            as_uint8(as_images(found.images, source)), values.astype(np.int32), found.groups, found.files
+            as_uint8(as_images(found.images, source)), values.astype(np.int32), found.groups, found.files, found.ids
         )
     data = Dataset(splits["train"], splits.get("test"), names, splits.get("validation"), name)
     data.check()
@@ -75,6 +81,8 @@ def _labels(labels: np.ndarray, source: str) -> np.ndarray:
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise InputError(f"{source} needs one label for each image, but its labels have shape {labels.shape}.")
+    if labels.dtype == object and (absent := [i for i, label in enumerate(labels) if label is None or label != label]):
+        raise InputError(f"Image {absent[0]} of {source} has no label.")
     if labels.dtype.kind not in "biuf":
         return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
     numbers = labels.astype(np.float64)

@@ -17,10 +17,14 @@ DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 DEFLATE_RATIO = 1032  # the most that gzip can compress
 
 
+def holds_labels(path: Path) -> bool:
+    return (match := NAME.fullmatch(path.name)) is not None and match["kind"].lower() == "labels"
+
+
 def read_idx(path: Path) -> Found:
     """An images file, with the labels file of the same name if there is one beside it."""
     match = NAME.fullmatch(path.name)
-    if match and match["kind"].lower() == "labels":
+    if holds_labels(path):
         raise InputError(f"{path} holds labels. Name the images file, or the folder of both.")
     labels = [
         other

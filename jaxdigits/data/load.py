@@ -1,6 +1,5 @@
 """`load_data`: from a name, a path or arrays to the right reader."""
 
-import re
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,21 +8,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxdigits.data import idx
-from jaxdigits.data.archives import PART_WORDS, read_mat, read_npy, read_npz
+from jaxdigits.data.archives import read_mat, read_npy, read_npz
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.downloads import REMOTES, download
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.folders import read_folders
 from jaxdigits.data.found import Found, OnProgress, assemble
-from jaxdigits.data.pictures import is_junk
+from jaxdigits.data.layout import ARRAYS, TABLES, find_parts
 from jaxdigits.data.pixels import as_images
 from jaxdigits.data.tables import read_table
 from jaxdigits.data.tfds import read_tfds
 from jaxdigits.errors import InputError
 
 MNIST = Path(__file__).parents[1] / "assets" / "mnist"
-TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-ARRAYS = (".npz", ".npy", ".mat")
 
 Pair = tuple[ArrayLike, ArrayLike]
 
@@ -60,18 +57,15 @@ def load_data(
         parts["test"] = _pair(test)
     first = "train" if "train" in parts else next(iter(parts))
     if groups is not None and named is None:
-        parts[first] = parts[first]._replace(groups=np.asarray(groups))
+        parts[first] = parts[first]._replace(
+            groups=np.asarray(groups).astype(str) if np.asarray(groups).dtype == object else np.asarray(groups)
+        )
     elif named == "none":
         parts = {part: found._replace(groups=None) for part, found in parts.items()}
     elif named and parts[first].groups is None:
         raise InputError(f"{name} has no column or array {named!r} to group by.")
     data = assemble(parts, name, class_names)
     return data if shape is None else data.fitted(shape)
-
-
-def is_data_file(path: Path) -> bool:
-    """Whether the name is that of a table or an array of images, as opposed to one picture."""
-    return path.name.lower().endswith(TABLES + ARRAYS) or idx.NAME.fullmatch(path.name) is not None
 
 
 def read_images(path: Path) -> np.ndarray:
@@ -94,43 +88,18 @@ def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress:
         raise InputError(
             f"There is no file or folder {path}. The known names are mnist, {', '.join(REMOTES)} and tfds:NAME."
         )
-    if not path.is_dir():
-        return _read_file(path, groups)
-    entries = sorted(entry for entry in path.iterdir() if not is_junk(entry))
-    folders = [entry for entry in entries if entry.is_dir()]
-    files = [entry for entry in entries if entry.is_file() and is_data_file(entry)]
-    roots = {part: folder for folder in folders for part, words in PART_WORDS.items() if folder.name.lower() in words}
-    if not roots and (chosen := _data_files(files, alone=not folders)):
-        if len(chosen) == 1:
-            return _read_file(chosen.popitem()[1], groups)
-        return {part: next(iter(_read_file(file, groups).values())) for part, file in chosen.items()}
-    if "train" in roots or (roots and len(roots) == len(folders)):
-        return read_folders(roots, shape, groups, on_progress)
-    if len(folders) == 1 and any(inner.is_dir() or is_data_file(inner) for inner in folders[0].iterdir()):
-        return _read_path(folders[0], shape, groups, on_progress)  # as an archive unpacks
-    return read_folders({"train": path}, shape, groups, on_progress)
-
-
-def _data_files(files: list[Path], alone: bool) -> dict[str, Path]:
-    """The file for each split, going by the words in its name."""
-    files = [
-        file for file in files if not ((match := idx.NAME.fullmatch(file.name)) and match["kind"].lower() == "labels")
-    ]
-    chosen: dict[str, Path] = {}
-    for file in files:
-        for part, words in PART_WORDS.items():
-            if not set(words) & set(re.split(r"[\W_]+", file.name.lower())):
-                continue
-            rival = chosen.setdefault(part, file)
-            if _spelling(rival) != _spelling(file):
-                raise InputError(f"Both {rival} and {file} look like {part} data. Name one file, or move one away.")
-    if alone and not chosen and len(files) > 1:
-        raise InputError(f"{files[0].parent} holds several data files, and none is called train or test. Name one.")
-    return chosen or ({"train": files[0]} if alone and files else {})
-
-
-def _spelling(file: Path) -> str:
-    return file.name.lower().removesuffix(".gz").replace(".", "-")
+    parts = find_parts(path)
+    roots = {part: root for part, root in parts.items() if root.is_dir()}
+    found = read_folders(roots, shape, groups, on_progress) if roots else {}
+    for part, file in parts.items():
+        if part not in roots:
+            inside = _read_file(file, groups)
+            if len(parts) == 1:
+                return inside
+            if len(inside) > 1:
+                raise InputError(f"{file} holds several splits of its own. Name that file alone.")
+            found[part] = inside.popitem()[1]
+    return found
 
 
 def _read_file(path: Path, groups: str | None) -> dict[str, Found]:

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from jaxdigits.errors import InputError
 
 CHANNELS = (1, 3)
-ROUNDING = 1e-3
+OVERSHOOT = 0.1  # what resampling may add to a range
+DIMMEST = 16  # fractions that peak between 1 and this fit neither range
 
 
 def as_images(array: ArrayLike, source: str) -> np.ndarray:
@@ -24,12 +25,14 @@ def as_images(array: ArrayLike, source: str) -> np.ndarray:
     if not math.isfinite(low + high):
         first = np.flatnonzero(~np.isfinite(images).all(axis=(1, 2, 3)))[0]
         raise InputError(f"Image {first} of {source} has a NaN or infinite pixel.")
-    full = 1 if high <= 1 + ROUNDING else 65535 if high > 255 and images.dtype == np.uint16 else 255
-    if low < -ROUNDING or high > full + ROUNDING:
+    full = 1 if high <= 1 + OVERSHOOT else 65535 if high > 255 and images.dtype == np.uint16 else 255
+    slack = OVERSHOOT if images.dtype.kind == "f" else 0
+    if low < -slack or high > full + slack or (1 + OVERSHOOT < high < DIMMEST and (images % 1).any()):
         raise InputError(f"The pixels of {source} run from {low:g} to {high:g}. Scale them to 0-1 or 0-255.")
     if images.dtype.kind != "f" and full == 255:
         return np.ascontiguousarray(images, np.uint8)
-    return np.divide(images, full, dtype=np.float32)
+    scaled = np.divide(images, full, dtype=np.float32)
+    return scaled.clip(0, 1, out=scaled)
 
 
 def as_uint8(images: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import csv
 import gzip
 import re
 from collections import defaultdict
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from jaxdigits.errors import InputError, reading
 SEPARATORS = "\t;|, "  # the comma comes late, since it may be a decimal mark
 FEWEST_PIXELS = 4
 LONGEST_PREAMBLE = 100
+STAND_IN = re.compile(r"nan|n/?a|null|none|-?inf|#.+|\?|total|sum|mean|average", re.IGNORECASE)
 DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 
 
@@ -39,15 +40,18 @@ def read_table(path: Path, groups: str | None) -> Found:
         separator = _separator(lines, path)
         header, lines = _body(lines, separator, path)
         first = lines[0].cells(separator)
-        filled = [index for index, cell in enumerate(first) if cell or (header and header[index])]
+        top = [header or [], *(line.cells(separator) for line in lines[:LONGEST_PREAMBLE])]
+        filled = [index for index, cells in enumerate(zip_longest(*top)) if any(cells) and index < len(first)]
         used = list(range(filled[0], filled[-1] + 1))  # spreadsheets add empty columns at the sides
         named = columns.from_header(header, used, groups, path) if header else None
         text_columns = sorted(set(used) - set(named.pixels)) if named else [*used[:2], used[-1]]
         numbers, texts = _parse(lines, separator, len(first), used, text_columns, path)
     layout = named or columns.from_values(numbers, used, path)
     for role, column in (("label", layout.label), ("group", layout.group)):
-        if column is not None and 0 < len(empty := np.flatnonzero(texts[column] == "")) < len(lines):
-            raise InputError(f"Line {lines[empty[0]].number} of {path} has no {role}.")
+        if column is not None and 0 < len(absent := _absent(texts[column])) < len(lines):
+            raise InputError(
+                f"Line {lines[absent[0]].number} of {path} has no {role}, but {str(texts[column][absent[0]])!r}."
+            )
     if len(bad := np.flatnonzero(np.isnan(pixels := numbers[:, layout.pixels]).any(axis=1))):
         raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
     labels = None if layout.label is None else _labels(texts[layout.label])
@@ -71,8 +75,13 @@ def _body(lines: list[Line], separator: str, path: Path) -> tuple[list[str] | No
         return 2 * len(cells) < width and 2 * sum(map(is_number, cells)) <= len(cells)
 
     rows = range(len(lines))
+    labels = {line.cells(separator)[0] for line in lines[:LONGEST_PREAMBLE] if not is_note(line)} - {
+        ""
+    }  # begin a cut-off row
     start = next(index for index in rows if not is_note(lines[index]))
-    end = next(index for index in reversed(rows) if not is_note(lines[index]))
+    end = next(
+        index for index in reversed(rows) if not is_note(lines[index]) or lines[index].cells(separator)[0] in labels
+    )
     lines, header = lines[start : end + 1], lines[start].cells(separator)
     if not columns.is_header(header):
         return None, lines
@@ -129,6 +138,15 @@ def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], p
                 raise InputError(
                     f"Line {line.number}, column {column + 1} of {path} holds {cell!r}, not a pixel value."
                 )
+
+
+def _absent(texts: np.ndarray) -> np.ndarray:
+    """The rows with an empty cell or, in a column of numbers, with what programs write in place of one."""
+    words = np.unique(texts)
+    numeric = 2 * sum(map(is_number, words)) >= len(words)
+    return np.flatnonzero(
+        np.isin(texts, [word for word in words if not word or (numeric and STAND_IN.fullmatch(word))])
+    )
 
 
 def _labels(texts: np.ndarray) -> np.ndarray | None:

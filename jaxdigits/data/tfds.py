@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxdigits.data.archives import PART_WORDS
 from jaxdigits.data.fitting import REDUCED_SIDE, Shape, fit_image, working_size
-from jaxdigits.data.found import Found, OnProgress, check_size
+from jaxdigits.data.found import PART_WORDS, Found, OnProgress, check_size
 from jaxdigits.errors import InputError, reading
 
 INSTALL = 'In the jaxdigits folder, run: pip install ".[tfds]"'

@@ -88,6 +88,8 @@ def check_batch(
     model: Model, params: Params, images: Array | np.ndarray, labels: Array | np.ndarray | None = None
 ) -> None:
     """Check shapes and dtypes, which is all that is known while tracing."""
+    if isinstance(images, list | tuple) or isinstance(labels, list | tuple):
+        raise InputError("Images and labels must be arrays, not lists.")
     if images.shape[1:] != model.input_shape or not len(images):
         expected = ", ".join(map(str, model.input_shape))
         raise InputError(f"The model takes images of shape (N, {expected}) with N > 0, not {images.shape}.")

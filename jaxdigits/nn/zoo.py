@@ -54,7 +54,7 @@ NETWORKS = {
         Flatten(), Dense(64), ReLU(), Dense(10),
     ]),
     "mnist-large": Network("Five convolutions with batch normalisation", (28, 28, 1), [
-        *normalized(32, 5, pool=True), *normalized(48), *normalized(64, pool=True),
+        *normalized(32, 5, same=False, pool=True), *normalized(48), *normalized(64, pool=True),
         *normalized(96, same=False), *normalized(128, same=False),
         Flatten(), Dense(10),
     ]),
@@ -63,14 +63,14 @@ NETWORKS = {
         *normalized(96, same=False), *normalized(96, same=False),
         Flatten(), Dense(10),
     ]),
-    "svhn-large": Network("Six convolutions with batch normalisation", (32, 32, 3), [
-        Standardize(), *normalized(32, pool=True), *normalized(64), *normalized(96, pool=True),
-        *normalized(128), *normalized(128, pool=True), *normalized(192),
+    "svhn-large": Network("Five convolutions with batch normalisation", (32, 32, 3), [
+        Standardize(), *normalized(32, 5, same=False, pool=True), *normalized(64, same=False),
+        *normalized(96, pool=True), *normalized(160, same=False), *normalized(192),
         Flatten(), Dense(10),
     ]),
-    "face-small": Network("Three convolutions with batch normalisation, on grey", (48, 48, 1), [
-        Standardize(), *normalized(16, pool=True), *normalized(32, pool=True), *normalized(64, pool=True),
-        Flatten(), Dropout(0.3), Dense(7),
+    "face-small": Network("Two convolutions with batch normalisation, on grey", (48, 48, 1), [
+        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(48, same=False, pool=True),
+        Flatten(), Dropout(0.5), Dense(7),
     ]),
 }
 # fmt: on

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxdigits.data.found import OnProgress
-from jaxdigits.data.load import is_data_file, read_images
+from jaxdigits.data.layout import is_data_file
+from jaxdigits.data.load import read_images
 from jaxdigits.data.pictures import picture_files
 from jaxdigits.data.pixels import as_uint8
 from jaxdigits.errors import InputError

@@ -2,8 +2,9 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image
 
-from jaxdigits.data.fitting import fit_image, fit_images
+from jaxdigits.data.fitting import Shape, fit_image, fit_images
 from jaxdigits.data.mnist_form import SHAPE
 from jaxdigits.data.pictures import Picture, read_fitted, read_picture
 from jaxdigits.data.pixels import as_images, as_uint8
@@ -23,7 +24,9 @@ def from_picture(classifier: Classifier, picture: Picture) -> np.ndarray:
 def from_array(classifier: Classifier, array: ArrayLike) -> np.ndarray:
     """(N, H, W, C) from one image or many. Arrays that are model inputs already keep their values."""
     shape, array = classifier.model.input_shape, np.asarray(array)
-    images = as_images(array[None] if _is_one_image(array.shape, shape) else array, "the array")
+    images = as_images(_as_batch(array, shape), "the array")
+    if images.shape[3] == 4 != shape[2]:  # RGBA
+        return np.stack([from_picture(classifier, Image.fromarray(image)) for image in as_uint8(images)])
     if classifier.preprocessing == "ink" and not (images.shape[1:] == SHAPE and _on_black(images)):
         images = np.stack([_ink(image) for image in as_uint8(images)])
     return images if images.shape[1:] == shape else fit_images(as_uint8(images), shape)
@@ -40,7 +43,11 @@ def _on_black(images: np.ndarray) -> bool:
     return bool(np.median(corners, axis=(1, 2, 3)).max() < 0.25 * images.max(initial=1))
 
 
-def _is_one_image(shape: tuple[int, ...], model_shape: tuple[int, ...]) -> bool:
-    if len(shape) == 2:
-        return shape[1] != model_shape[0] * model_shape[1]  # otherwise flat rows
-    return len(shape) == 1 or (len(shape) == 3 and shape[2] in (1, 3, model_shape[2]) and shape[1:] != model_shape[:2])
+def _as_batch(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """Give one image a batch axis. Rows are flat images if they have the length of the model's input, or of MNIST's."""
+    height, width, channels = shape
+    if array.ndim == 2:
+        return array if array.shape[1] in (height * width, height * width * channels, 784, 3072) else array[None]
+    if array.ndim == 3 and array.shape[1:] == (height, width):
+        return array[None] if len(array) == channels == 3 else array
+    return array[None] if array.ndim == 1 or (array.ndim == 3 and array.shape[2] in (1, 3, 4, channels)) else array

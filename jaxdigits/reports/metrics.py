@@ -13,6 +13,7 @@ from jaxdigits.recognition.predict import classify
 from jaxdigits.storage.classifier import Classifier
 
 Z_95 = 1.959964
+SAME_POOL = 0.05  # of the recorded training images; fewer are chance duplicates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,9 +97,11 @@ def _held_out(classifier: Classifier, data: Dataset) -> tuple[Split, str]:
     for part in ("test", "validation"):
         if part in data.splits:
             return data.splits[part], f"{part} images"
-    record = classifier.training.get("pool")
-    if not record or record["checksum"] != data.train.checksum():
+    if not (pool := classifier.training.get("pool")):
         return data.train, "images"
-    if not record["held_out"]:
-        return data.train, "images that the model was trained on"
-    return data.train.take(np.array(record["held_out"])), "validation images"
+    present = data.train.fingerprints()
+    if np.isin(pool["trained"], present).mean() < SAME_POOL:
+        return data.train, "images"
+    if (held := np.isin(present, pool["held_out"])).any():
+        return data.train.take(held), "validation images"
+    return data.train, "images, among them ones that the model was trained on"

@@ -7,15 +7,16 @@ from typing import Any
 
 from jaxdigits.errors import InputError
 from jaxdigits.nn.layer import Layer
-from jaxdigits.nn.model import Model
+from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.zoo import LAYERS
 
 MOST_LAYERS = 1000
 MOST_VALUES = 2**24  # in one layer's output for one image
+MOST_PARAMETERS = 250_000_000
 
 
 def to_json(model: Model) -> dict[str, Any]:
-    _check_size(model)
+    check_size(model)
     layers = [
         {
             "type": type(layer).__name__,
@@ -36,7 +37,7 @@ def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]]) ->
             raise InputError(f"The model has a layer of the unknown type {entry['type']!r}. {remedy}.")
         layers.append(kind(**{name: _frozen(value) for name, value in entry["settings"].items()}))
     model = Model(description["input_shape"], layers)
-    _check_size(model)
+    check_size(model)
     return model
 
 
@@ -44,8 +45,11 @@ def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def _check_size(model: Model) -> None:
-    if len(model.layers) > MOST_LAYERS or max(map(math.prod, model.shapes)) > MOST_VALUES:
+def check_size(model: Model) -> None:
+    """Refuse a model that no file may describe, before anything is allocated for it."""
+    too_wide = max(map(math.prod, model.shapes)) > MOST_VALUES
+    if too_wide or len(model.layers) > MOST_LAYERS or count_params(model) > MOST_PARAMETERS:
         raise InputError(
-            f"A model file is limited to {MOST_LAYERS:,} layers, of {MOST_VALUES:,} values each for one image."
+            f"The model is too large. The limits are {MOST_LAYERS:,} layers, {MOST_VALUES:,} values "
+            f"in a layer's output for one image, and {MOST_PARAMETERS:,} parameters."
         )

@@ -1,4 +1,4 @@
-"""Fill in what a recipe leaves to the data: the network and the number of epochs."""
+"""Fill in what a recipe leaves to the data: the network, the budget and the augmentation."""
 
 import math
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.fitting import Shape, working_size
+from jaxdigits.errors import InputError
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.edits import with_classes
 from jaxdigits.nn.layer import Layer
@@ -15,23 +16,32 @@ from jaxdigits.nn.model import Model
 from jaxdigits.nn.normalization import Standardize
 from jaxdigits.nn.spatial import Flatten
 from jaxdigits.nn.zoo import normalized
+from jaxdigits.storage.architecture import check_size
+from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.recipe import Recipe
 
 IMAGE_BUDGET = 180_000  # images shown in all: about half a minute on two cores
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 80
 FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH = 16, 16
+GENTLE = Augmentation(shift=0.1, rotate=10, scale=0.15)  # no mirroring, which would turn a 2 into a 5
 AUGMENT_FROM_EPOCHS = 8  # a shorter run cannot overfit, and augmentation would only slow its learning
 
 
 def adapt(recipe: Recipe, data: Dataset) -> Recipe:
-    """The recipe with a model whose outputs match the classes, and with a number of epochs."""
+    """The recipe with a model whose outputs match the classes, and with nothing left to choose."""
+    if not isinstance(recipe, Recipe) or not isinstance(data, Dataset):
+        raise InputError("Training takes a Recipe and a Dataset, as in fit(get_recipe('mnist'), load_data('mnist')).")
+    data.check()
     model = recipe.model or network(input_shape(data))
-    recipe = replace(recipe, model=with_classes(model, len(data.class_names)))
+    check_size(model := with_classes(model, len(data.class_names)))
+    recipe = replace(recipe, model=model)
     if recipe.epochs is None:
         recipe = replace(recipe, epochs=min(max(round(IMAGE_BUDGET / len(data.train)), FEWEST_EPOCHS), MOST_EPOCHS))
     if recipe.batch_size == "auto":
         fitting = 2 ** int(math.log2(max(len(data.train) / FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH)))
         recipe = replace(recipe, batch_size=min(fitting, 128))
+    if recipe.augmentation == "auto":
+        recipe = replace(recipe, augmentation=GENTLE if (recipe.epochs or 0) >= AUGMENT_FROM_EPOCHS else None)
     return recipe
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.downloads import REMOTES
+from jaxdigits.data.found import log
 from jaxdigits.data.mnist_form import looks_like_mnist
 from jaxdigits.errors import InputError, SettingError
 from jaxdigits.nn.model import init
@@ -21,6 +22,7 @@ from jaxdigits.training.timetable import Timetable
 
 DEFAULT_SHARE = 0.2
 MOST_HELD_OUT = 5000
+FINGERPRINTS = 100
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,10 +54,9 @@ def fit(
     """
     if seed not in range(2**32):
         raise SettingError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
-    data.check()
+    recipe = adapt(recipe, data)
     if len(data.class_names) < 2:
         raise InputError(f"{data.name} has only the class {data.class_names[0]!r}. Training needs two or more.")
-    recipe = adapt(recipe, data)
     model = recipe.model
     assert model is not None
     if recipe.validation is None:
@@ -67,8 +68,11 @@ def fit(
     known = data.name if data.name in ("mnist", *REMOTES) or data.name.startswith("tfds:") else None  # never a path
     record = {"data": known, "recipe": recipe.to_json(), "seed": seed, "images": len(members)}
     if not (data.test or data.validation):  # lets `evaluate` tell these images from unseen ones
-        held_out = np.setdiff1d(np.arange(len(data.train)), members).tolist()
-        record["pool"] = {"checksum": data.train.checksum(), "held_out": held_out}
+        trained = fitted.train.take(members[:: -(-len(members) // FINGERPRINTS)]).fingerprints()
+        record["pool"] = {
+            "trained": trained.tolist(),
+            "held_out": validation.fingerprints().tolist() if validation else [],
+        }
 
     began = time.perf_counter()
     init_key, train_key = (  # split on the host, which spares a compilation
@@ -100,11 +104,15 @@ def fit(
 
 def _divide(data: Dataset, recipe: Recipe, seed: int, exclude: np.ndarray | None) -> tuple[np.ndarray, Split | None]:
     """The numbers of the images to train on, and the validation split."""
-    members = np.arange(len(data.train)) if exclude is None else np.flatnonzero(~exclude)
+    members = np.arange(len(data.train)) if exclude is None else np.flatnonzero(np.logical_not(exclude))
     validation = data.validation
     if recipe.validation and not validation:
         held = splits.hold_out(data.train.take(members), recipe.validation, seed)
         members, validation = members[~held], data.train.take(members[held]) if held.any() else None
+        if not validation:
+            log.info(
+                "No images are held out: the share is under one image, or every group is the only one of its class."
+            )
     if recipe.target_on == "validation" and not validation:
         raise InputError("A target on validation accuracy needs validation images, and none are held out.")
     return members, validation

@@ -51,6 +51,7 @@ class Loop:
     def __init__(self, table: Timetable, split: Split, validation: Split | None, params: Params, key: Array) -> None:
         recipe = table.recipe
         assert recipe.model is not None
+        assert recipe.augmentation != "auto"
         self.table, self.split, self.validation, self.key, self.model = table, split, validation, key, recipe.model
         self.method = Method(
             recipe.optimizer, recipe.augmentation, recipe.label_smoothing, recipe.gradients == "manual"
@@ -85,7 +86,10 @@ class Loop:
                 totals, seen = np.zeros(2), 0
                 if self._reached_target(self._record(loss, accuracy)):
                     return "target_reached"
-        if not all(np.isfinite(array).all() for array in jax.tree.leaves(self.state.params)):
+        last = self.step, self.state
+        sound = np.isfinite(self._advance(1)).all()  # a step that is thrown away, to see the loss after the last one
+        self.step, self.state = last
+        if not sound:
             return self._retreat(earlier, self.step - 1)
         return "completed" if table.recipe.target_accuracy is None else "target_missed"
 

@@ -20,7 +20,7 @@ MOST_ROUNDS = 10
 class Recipe:
     """Everything about a training run but its data and seed.
 
-    `model=None`, `epochs=None` and `batch_size="auto"` are chosen to suit the data.
+    `model=None`, `epochs=None` and any "auto" are chosen to suit the data.
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     """
@@ -36,7 +36,7 @@ class Recipe:
     epochs: float | None = None
     batch_size: int | Literal["full", "auto"] = 128
     label_smoothing: float = 0.0
-    augmentation: Augmentation | None = None
+    augmentation: Augmentation | Literal["auto"] | None = None
     validation: float | None = None
     target_accuracy: float | None = None
     target_on: Literal["train", "validation"] = "train"
@@ -44,6 +44,8 @@ class Recipe:
     gradients: Literal["auto", "manual"] = "auto"
 
     def __post_init__(self) -> None:
+        if not isinstance(self.model, Model | None):
+            raise SettingError(f"The model must be a Model, such as get_model('lenet'), not {self.model!r}.")
         kernel_range(self.init)
         check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("target_on", self.target_on, ("train", "validation"))
