@@ -7,9 +7,11 @@ import numpy as np
 import optax
 import pytest
 from helpers import KEY, worst_error
+from scipy.ndimage import map_coordinates
 
 import jaxdigits as jd
 from jaxdigits.training import loop, step
+from jaxdigits.training.augmentation import resample
 from jaxdigits.training.auto import adapt
 from jaxdigits.training.optimizers import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, orthogonalize
 from jaxdigits.training.recipes import RECIPES, recipe_for
@@ -204,3 +206,11 @@ def test_evaluate_knows_the_training_images_when_resized_or_added_to(digits):
     run = jd.fit(recipe(), jd.load_data((images[:900], labels[:900]), shape=MLP.input_shape))
     assert jd.evaluate(run, jd.load_data((images, labels))).count == len(run.validation) == 180
     assert jd.evaluate(run, jd.load_data((images[900:], labels[900:]))).count == 100
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 3), (1, 4, 1), (4, 1, 1)])
+def test_resampling_is_bilinear_with_repeated_edges(shape):
+    rng = np.random.default_rng(0)
+    images, places = rng.random((2, *shape), np.float32), rng.uniform(-2, 8, (2, 2, *shape[:2])).astype(np.float32)
+    expected = [map_coordinates(images[n, ..., -1], places[:, n], order=1, mode="nearest") for n in range(2)]
+    np.testing.assert_allclose(jax.jit(resample)(images, *places)[..., -1], expected, atol=1e-5)

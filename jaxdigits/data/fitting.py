@@ -30,9 +30,9 @@ def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     if images.shape[1:3] == shape[:2] and images.shape[3] in (
         1,
         3,
-    ):  # only the channels change, so treat them all as one tall image
-        tall = images.reshape(-1, *images.shape[2:])
-        return fit_image(tall, (len(tall), *shape[1:])).reshape(-1, *shape)
+    ):  # only the channels change, so treat them all as one image, with a row for each
+        sheet = images.reshape(len(images), -1, images.shape[3])
+        return fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
     return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
 
 

@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxdigits.errors import SettingError
 from jaxdigits.nn.noise import uniform
+from jaxdigits.nn.tuned.rows import fence
 
 WARP_KNOTS = 4
 
@@ -76,8 +76,19 @@ def _interpolation(length: int) -> np.ndarray:
 
 def resample(images: Array, rows: Array, columns: Array) -> Array:
     """Read images (N, H, W, C) at fractional places (N, H, W), bilinearly, with the edges repeated outwards."""
+    count, height, width, channels = images.shape
+    # Without the fences, XLA works out the whole geometry again for each of the four corners.
+    pixels, rows, columns = (
+        fence(images).reshape(-1, channels),
+        fence(rows.clip(0, height - 1)),
+        fence(columns.clip(0, width - 1)),
+    )
+    top, left = (jnp.floor(places).clip(max=max(side - 2, 0)) for places, side in ((rows, height), (columns, width)))
+    corner = fence((jnp.arange(count)[:, None, None] * height + top.astype(int)) * width + left.astype(int))
 
-    def plane(pixels: Array, rows: Array, columns: Array) -> Array:
-        return jax.scipy.ndimage.map_coordinates(pixels, [rows, columns], order=1, mode="nearest")
+    def row(offset: int) -> Array:
+        near, far = (pixels.at[corner + offset + step].get(mode="clip") for step in (0, min(1, width - 1)))
+        return near + (columns - left)[..., None] * (far - near)
 
-    return jax.vmap(jax.vmap(plane, (2, None, None), 2))(images, rows, columns)
+    upper, lower = row(0), row(min(1, height - 1) * width)
+    return fence(upper + (rows - top)[..., None] * (lower - upper))

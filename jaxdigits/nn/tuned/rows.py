@@ -67,7 +67,7 @@ def mix(matrix: Sparse, x: Array) -> Array:
 
 def fence(x: Array) -> Array:
     """Make XLA write x to memory. Left alone, it fuses gathers and transposes into loops that it cannot vectorise."""
-    return fence_p.bind(x)
+    return fence_p.bind(jnp.asarray(x))
 
 
 def transpose(x: Array, *axes: int) -> Array:
@@ -99,7 +99,7 @@ def _mix_shape(x: Any, matrix: Sparse) -> Any:
 fence_p = Primitive("fence")
 fence_p.def_impl(lambda x: x)
 fence_p.def_abstract_eval(lambda x: x)
-ad.deflinear2(fence_p, lambda dy, _: [fence(dy)])
+ad.deflinear2(fence_p, lambda dy, _: [fence_p.bind(dy)])
 batching.primitive_batchers[fence_p] = lambda xs, axes: (fence(xs[0]), axes[0])
 mlir.register_lowering(fence_p, mlir.lower_fun(_fence, multiple_results=False))
 
