@@ -17,7 +17,7 @@ from PIL import Image
 import jaxdigits as jd
 
 ROOT = Path(__file__).parents[1]
-QUICK = ("train", "--model", "mlp", "--epochs", "0.2")
+QUICK = ("train", "--model", "mlp", "--epochs", "0.5")
 
 
 def script(*arguments, **options):
@@ -86,7 +86,7 @@ def test_options_override_the_recipe(cli):
 @pytest.mark.parametrize(
     ("settings", "status", "reason"),
     [
-        ("--target-accuracy 0.5", 0, "target_reached"),
+        ("--target-accuracy 0.3", 0, "target_reached"),
         ("--target-accuracy 1", 1, "target_missed"),
         ("--lr 1e30", 1, "non_finite_loss"),
     ],

@@ -127,7 +127,7 @@ def _choose(
         raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
     own_shape = recipe.model.input_shape if name and recipe.model and not model else None
     dataset = options.read_data(source, own_shape, groups)
-    recipe = get_recipe(name or recipe_for(dataset), **settings)
+    recipe = get_recipe(name or recipe_for(dataset, model), **settings)
     if model:
         recipe = replace(recipe, model=get_model(model, input_shape=input_shape(dataset)))
     return adapt(recipe, dataset), dataset

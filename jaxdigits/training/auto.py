@@ -20,7 +20,7 @@ from jaxdigits.storage.architecture import check_size
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.recipe import Recipe
 
-IMAGE_BUDGET = 180_000  # images shown in all: about half a minute on two cores
+PIXEL_BUDGET = 140_000_000  # pixels shown in all: under a minute on two cores
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 80
 FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH = 16, 16
 GENTLE = Augmentation(shift=0.1, rotate=10, scale=0.15)  # no mirroring, which would turn a 2 into a 5
@@ -36,7 +36,8 @@ def adapt(recipe: Recipe, data: Dataset) -> Recipe:
     check_size(model := with_classes(model, len(data.class_names)))
     recipe = replace(recipe, model=model)
     if recipe.epochs is None:
-        recipe = replace(recipe, epochs=min(max(round(IMAGE_BUDGET / len(data.train)), FEWEST_EPOCHS), MOST_EPOCHS))
+        affordable = round(PIXEL_BUDGET / len(data.train) / math.prod(model.input_shape[:2]))
+        recipe = replace(recipe, epochs=min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS))
     if recipe.batch_size == "auto":
         fitting = 2 ** int(math.log2(max(len(data.train) / FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH)))
         recipe = replace(recipe, batch_size=min(fitting, 128))

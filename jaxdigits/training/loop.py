@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxdigits.data.dataset import Split
 from jaxdigits.nn import batched
+from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.statistics import update_statistics
 from jaxdigits.training.step import Agenda, Method, State, advance, start
@@ -151,5 +152,7 @@ class Loop:
         if table.recipe.target_on == "validation":
             return (record["validation_accuracy"] or 0) >= target
         first, length = table.round(self.step - 1)
-        due = record["accuracy"] >= target or self.step % table.per_epoch == 0 or self.step == first + length
+        understated = self.method.augmentation or any(isinstance(layer, Dropout) for layer in self.model.layers)
+        due = record["accuracy"] >= target or self.step == first + length
+        due |= bool(understated) and self.step % table.per_epoch == 0
         return due and self.score(self.split.take(table.members))[1] >= target

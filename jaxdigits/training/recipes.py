@@ -38,9 +38,19 @@ _ALL = (
         get_model("mnist-large"),
         optimizer=_muon(0.9, 0.03, 0.05),
         learning_rate=0.05,
-        epochs=13,
+        epochs=12,
         label_smoothing=0.1,
         augmentation=Augmentation(shift=0.07, rotate=12, scale=0.12, shear=0.15, warp=0.05),
+    ),
+    Recipe(
+        "mlp",
+        "The small dense network in mini-batches",
+        "mnist",
+        get_model("mlp"),
+        optimizer=Optimizer("adam", 0.9),
+        learning_rate=0.01,
+        epochs=16,
+        batch_size=256,
     ),
     Recipe(
         "svhn",
@@ -49,7 +59,7 @@ _ALL = (
         get_model("svhn-small"),
         optimizer=_muon(0.8, 0.1, 0.05),
         learning_rate=0.1,
-        epochs=2.5,
+        epochs=2.2,
         batch_size=256,
         label_smoothing=0.1,
     ),
@@ -148,15 +158,13 @@ def get_recipe(name: str, **settings: Any) -> Recipe:
     return replace(RECIPES[name], **settings)
 
 
-def recipe_for(data: Dataset) -> str:
-    """The name of the recipe made for this data, or "auto"."""
+def recipe_for(data: Dataset, model: str | None = None) -> str:
+    """The name of the recipe made for this data and the named network, or "auto"."""
     files = data.train.files
     if files is not None and CK_PLUS.search(Path(files[0]).name):
         return "faces"
     if (len(data.train), data.shape, len(data.class_names)) == (73_257, (32, 32, 3), 10):
         return "svhn"
-    return (
-        "mnist"
-        if len(data.train) == 60_000 and len(data.class_names) == 10 and looks_like_mnist(data.train.images)
-        else "auto"
-    )
+    if (len(data.train), len(data.class_names)) == (60_000, 10) and looks_like_mnist(data.train.images):
+        return "mlp" if model == "mlp" else "mnist"
+    return "auto"
