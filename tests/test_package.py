@@ -52,3 +52,10 @@ def test_every_public_name_is_documented():
 def test_examples_run(example, capsys):
     runpy.run_path(str(ROOT / "examples" / example))
     assert "OK: all" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), {})
+    assert "on 10,000 test images" in capsys.readouterr().out
