@@ -214,3 +214,17 @@ def test_resampling_is_bilinear_with_repeated_edges(shape):
     images, places = rng.random((2, *shape), np.float32), rng.uniform(-2, 8, (2, 2, *shape[:2])).astype(np.float32)
     expected = [map_coordinates(images[n, ..., -1], places[:, n], order=1, mode="nearest") for n in range(2)]
     np.testing.assert_allclose(jax.jit(resample)(images, *places)[..., -1], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_whole_training_call_lowers_for_accelerators(platform):
+    chosen = jd.get_recipe("faces")
+    method = step.Method(chosen.optimizer, chosen.augmentation, 0.1, manual=False)
+    params = jax.eval_shape(jd.init, chosen.model, KEY)
+    state = step.State(params, jax.eval_shape(lambda tree: step.start(method, chosen.model, tree), params))
+    data = np.zeros((8, 48, 48, 1), np.uint8), np.zeros(8, np.int32)
+    agenda = step.Agenda(0, 2, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), np.zeros(2, np.float32))
+    traced = step.advance.trace(method, chosen.model, state, *data, KEY, agenda)
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert "stablehlo.convolution" in text
+    assert "inlineable" not in text

@@ -75,13 +75,13 @@ def _body(lines: list[Line], separator: str, path: Path) -> tuple[list[str] | No
         return 2 * len(cells) < width and 2 * sum(map(is_number, cells)) <= len(cells)
 
     rows = range(len(lines))
-    labels = {line.cells(separator)[0] for line in lines[:LONGEST_PREAMBLE] if not is_note(line)} - {
-        ""
-    }  # begin a cut-off row
+    labels = {line.cells(separator)[0] for line in lines[:LONGEST_PREAMBLE] if not is_note(line)}
+
+    def is_row(line: Line) -> bool:  # a cut-off row is as short as a note, but begins with a label
+        return not is_note(line) or line.cells(separator)[0] in labels - {""}
+
     start = next(index for index in rows if not is_note(lines[index]))
-    end = next(
-        index for index in reversed(rows) if not is_note(lines[index]) or lines[index].cells(separator)[0] in labels
-    )
+    end = next(index for index in reversed(rows) if is_row(lines[index]))
     lines, header = lines[start : end + 1], lines[start].cells(separator)
     if not columns.is_header(header):
         return None, lines
@@ -144,9 +144,8 @@ def _absent(texts: np.ndarray) -> np.ndarray:
     """The rows with an empty cell or, in a column of numbers, with what programs write in place of one."""
     words = np.unique(texts)
     numeric = 2 * sum(map(is_number, words)) >= len(words)
-    return np.flatnonzero(
-        np.isin(texts, [word for word in words if not word or (numeric and STAND_IN.fullmatch(word))])
-    )
+    absent = [word for word in words if not word or (numeric and STAND_IN.fullmatch(word))]
+    return np.flatnonzero(np.isin(texts, absent))
 
 
 def _labels(texts: np.ndarray) -> np.ndarray | None:

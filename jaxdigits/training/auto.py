@@ -20,7 +20,7 @@ from jaxdigits.storage.architecture import check_size
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.recipe import Recipe
 
-PIXEL_BUDGET = 140_000_000  # pixels shown in all: under a minute on two cores
+PIXEL_BUDGET = 140_000_000  # pixels shown in all: about a minute on two cores
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 80
 FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH = 16, 16
 GENTLE = Augmentation(shift=0.1, rotate=10, scale=0.15)  # no mirroring, which would turn a 2 into a 5

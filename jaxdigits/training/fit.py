@@ -52,7 +52,7 @@ def fit(
     Images are fitted to the model's input, and its last layer to the classes. `data.test` is never
     read. The callbacks run about twice a second.
     """
-    if seed not in range(2**32):
+    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
         raise SettingError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
     recipe = adapt(recipe, data)
     if len(data.class_names) < 2:
@@ -66,7 +66,7 @@ def fit(
     fitted = replace(data, test=None).fitted(model.input_shape)
     members, validation = _divide(fitted, recipe, seed, exclude)
     known = data.name if data.name in ("mnist", *REMOTES) or data.name.startswith("tfds:") else None  # never a path
-    record = {"data": known, "recipe": recipe.to_json(), "seed": seed, "images": len(members)}
+    record = {"data": known, "recipe": recipe.to_json(), "seed": int(seed), "images": len(members)}
     if not (data.test or data.validation):  # lets `evaluate` tell these images from unseen ones
         trained = fitted.train.take(members[:: -(-len(members) // FINGERPRINTS)]).fingerprints()
         record["pool"] = {
@@ -110,9 +110,7 @@ def _divide(data: Dataset, recipe: Recipe, seed: int, exclude: np.ndarray | None
         held = splits.hold_out(data.train.take(members), recipe.validation, seed)
         members, validation = members[~held], data.train.take(members[held]) if held.any() else None
         if not validation:
-            log.info(
-                "No images are held out: the share is under one image, or every group is the only one of its class."
-            )
+            log.info("No images are held out: the share is too small, or each group is alone in its class.")
     if recipe.target_on == "validation" and not validation:
         raise InputError("A target on validation accuracy needs validation images, and none are held out.")
     return members, validation

@@ -66,7 +66,7 @@ def mix(matrix: Sparse, x: Array) -> Array:
 
 
 def fence(x: Array) -> Array:
-    """Make XLA write x to memory. Left alone, it fuses gathers and transposes into loops that it cannot vectorise."""
+    """On a CPU, make XLA write x to memory. It would fuse gathers and transposes into loops that do not vectorise."""
     return fence_p.bind(jnp.asarray(x))
 
 
@@ -101,7 +101,8 @@ fence_p.def_impl(lambda x: x)
 fence_p.def_abstract_eval(lambda x: x)
 ad.deflinear2(fence_p, lambda dy, _: [fence_p.bind(dy)])
 batching.primitive_batchers[fence_p] = lambda xs, axes: (fence(xs[0]), axes[0])
-mlir.register_lowering(fence_p, mlir.lower_fun(_fence, multiple_results=False))
+mlir.register_lowering(fence_p, lambda _, x: [x])
+mlir.register_lowering(fence_p, mlir.lower_fun(_fence, multiple_results=False), platform="cpu")
 
 mix_p = Primitive("mix")
 mix_p.def_impl(_mix)
