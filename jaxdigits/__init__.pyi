@@ -22,6 +22,7 @@ from .nn.spatial import Flatten as Flatten
 from .nn.spatial import MaxPool as MaxPool
 from .nn.statistics import update_statistics as update_statistics
 from .nn.zoo import get_model as get_model
+from .recognition.number import read_number as read_number
 from .recognition.predict import predict as predict
 from .reports.metrics import evaluate as evaluate
 from .storage.classifier import Classifier as Classifier

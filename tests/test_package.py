@@ -19,7 +19,8 @@ LEVELS = {
     "training": 3,
     "recognition": 3,
     "reports": 4,
-    "cli": 5,
+    "app": 5,
+    "cli": 6,
 }
 
 

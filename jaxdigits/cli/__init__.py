@@ -15,6 +15,7 @@ COMMANDS = {
     "evaluate": "Score a saved model on labelled data.",
     "gradcheck": "Compare manual, automatic and numeric gradients.",
     "explain": "Follow one image forward and back through a model.",
+    "app": "Serve a web page to draw, train and look inside.",
     "list": "Show the recipes, models and data sets.",
 }
 

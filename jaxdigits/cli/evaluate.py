@@ -9,28 +9,28 @@ from typer import Option
 from jaxdigits.cli import options, process, runs
 from jaxdigits.cli.terminal import print_json, print_table, say
 from jaxdigits.reports.metrics import Evaluation, evaluate
-from jaxdigits.storage.model_file import load
 
 LARGEST_MATRIX = 20
 
 
 def command(
-    model: options.ModelFile,
+    model: options.ModelOrReadyMade = None,
     data: options.Data = None,
     groups: options.Groups = None,
+    preprocess: options.Preprocess = None,
     report: Annotated[Path | None, Option(help="Also write an HTML report to this file.")] = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     options.check_output(report, model, data)
     process.set_up(device)
-    classifier = load(model)
+    classifier, name = options.read_model(model, preprocess)
     result = evaluate(classifier, options.read_data(data or options.data_of(classifier), groups=groups))
     if report:
-        runs.write_report(report, model, classifier, result)
+        runs.write_report(report, model or Path(name), classifier, result)
+    say(f"Scored {result.count:,} {result.subject} with the model {name}")
     if not as_json:
         return _print(result)
-    say(f"Scored {result.count:,} {result.subject}")
     arrays = {name: getattr(result, name).tolist() for name in ("confusion", "precision", "recall")}
     print_json({name: getattr(result, name) for name in ("accuracy", "count", "interval", "class_names")} | arrays)
 

@@ -2,30 +2,36 @@
 
 import csv
 import io
+import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
+from PIL import Image
 from typer import Argument, Option
 
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import plain, print_json, progress_bar, say
 from jaxdigits.data.columns import is_number
 from jaxdigits.errors import check_choice
-from jaxdigits.recognition.answers import Answer, answers, expand
+from jaxdigits.recognition.answers import Answer, answers, expand, numbers
 from jaxdigits.storage.files import write_atomically
-from jaxdigits.storage.model_file import load
 
-FORMS = ("full", "kaggle")
+FORMS = {"full": ("input", "label", "probability", "doubtful", "error"), "kaggle": ("ImageId", "Label")}
 
 
 def command(
     inputs: Annotated[list[str], Argument(help="Pictures, folders of them, or tables and arrays of images.")],
-    model: options.ModelFile,
+    model: options.ModelOrReadyMade = None,
+    number: Annotated[bool, Option("--number", help="Read each picture as a row of digits.")] = False,
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 3,
     out: Annotated[Path | None, Option(help="Write the answers to this CSV file.")] = None,
     form: Annotated[str, Option("--format", help="The columns of --out: full, or kaggle (ImageId,Label).")] = "full",
+    save_inputs: Annotated[Path | None, Option(help="Save what the model saw as PNG files in this folder.")] = None,
+    preprocess: options.Preprocess = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
@@ -33,32 +39,49 @@ def command(
     process.set_up(device)
     sources = expand(inputs)
     options.check_output(out, model, *sources)
-    classifier, failed, table = load(model), False, io.StringIO()
+    classifier, name = options.read_model(model, preprocess)
+    say(f"Model: {name}")
+    failed, table = False, io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(
-        ["ImageId", "Label"] if form == "kaggle" else ["input", "label", "probability", "doubtful", "error"]
-    )
+    writer.writerow(FORMS[form])
     with progress_bar() as update:
-        for number, answer in enumerate(answers(classifier, sources, top, update), 1):
+        for count, answer in enumerate((numbers if number else answers)(classifier, sources, top, update), 1):
             failed |= answer.error is not None
             if out:
-                writer.writerow(_cells(answer, number, form))
+                writer.writerow(_cells(answer, count, form))
+            if save_inputs and answer.seen is not None:
+                _save_input(answer.seen, answer.input, save_inputs)
             if answer.error:
                 say(f"Error: {answer.error}")
             if as_json:
-                ranking = [{"label": label, "probability": probability} for label, probability in answer.top]
-                print_json(answer._asdict() | {"top": ranking, "model": str(model)})
+                print_json(_record(answer, name) | ({"boxes": answer.boxes} if number else {}))
             elif not (out or answer.error):
-                print(plain(_line(answer)))
+                print(*map(plain, _lines(answer)), sep="\n")
     if out:
         write_atomically(out, table.getvalue().encode(errors="replace"))
         say(f"Wrote {out}")
     raise typer.Exit(int(failed))
 
 
-def _line(answer: Answer) -> str:
+def _record(answer: Answer, model: str) -> dict[str, object]:
+    record = {field: getattr(answer, field) for field in ("input", "label", "doubtful", "error")}
+    return record | {"top": [{"label": label, "probability": share} for label, share in answer.top], "model": model}
+
+
+def _lines(answer: Answer) -> Iterator[str]:
     ranking = ", ".join(f"{label} ({probability:.1%})" for label, probability in answer.top)
-    return f"{answer.input}: {ranking or 'No ink found'}{'  doubtful' if answer.doubtful else ''}"
+    yield f"{answer.input}: {ranking or 'No ink found'}{'  doubtful' if answer.doubtful else ''}"
+    yield from ("  {label} ({probability:.1%}) in box {box}".format_map(place) for place in answer.boxes)
+
+
+def _save_input(image: np.ndarray, source: str, folder: Path) -> None:
+    """Never over another file: inputs of the same name get a number."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stem = Path(source).name.replace(":", "-")[:200]
+    for attempt in itertools.count(1):
+        path = folder / f"{stem}{f'-{attempt}' * (attempt > 1)}.png"
+        with suppress(FileExistsError), path.open("xb") as file:
+            return Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0]).save(file, "PNG")
 
 
 def _cells(answer: Answer, number: int, form: str) -> Iterator[str]:

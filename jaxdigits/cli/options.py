@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from jaxdigits.data.fitting import Shape
 from jaxdigits.data.load import load_data
 from jaxdigits.errors import SettingError
 from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.model_file import READY_MADE, load
 
 Data = Annotated[str | None, Option(help="mnist, fashion-mnist, kmnist, svhn, tfds:NAME, or a file or folder.")]
 Groups = Annotated[
@@ -20,8 +22,19 @@ Groups = Annotated[
 Device = Annotated[str | None, Option(help="cpu, gpu or tpu. By default, the fastest that JAX finds.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The source of all randomness.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-ModelFile = Annotated[Path, Option(help="A model file, or a run's folder.")]
+ModelOrReadyMade = Annotated[
+    Path | None, Option(help="A model file, or a run's folder. By default, the ready-made digit model.")
+]
+Preprocess = Annotated[
+    str | None, Option(help="ink (find the writing) or fit (stretch the picture), instead of what suits the model.")
+]
 ModelNameOrFile = Annotated[str, Option(help="A network's name (see jaxdigits list), or a model file.")]
+
+
+def read_model(path: Path | None, preprocess: str | None = None) -> tuple[Classifier, str]:
+    """The model, and the name to report it by."""
+    classifier = load(path or READY_MADE)
+    return replace(classifier, preprocessing=preprocess or classifier.preprocessing), str(path or "ready-made digits")
 
 
 def read_data(source: str, shape: Shape | None = None, groups: str | None = None) -> Dataset:

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from jaxdigits.cli.terminal import say, to_json
+from jaxdigits.cli.terminal import say
 from jaxdigits.errors import InputError, reading
 from jaxdigits.reports.metrics import Evaluation
 from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.files import to_json, write_atomically
 from jaxdigits.storage.model_file import FILE_NAME
 
 METRICS = "metrics.jsonl"

@@ -1,6 +1,5 @@
 """Results go to standard output, and progress and messages to standard error. Users' text stays text."""
 
-import json
 import math
 import os
 import shlex
@@ -13,6 +12,8 @@ from typing import Any
 from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from jaxdigits.storage.files import to_json
 
 
 def plain(text: object) -> str:
@@ -36,11 +37,6 @@ def describe(error: BaseException) -> str:
 
 def print_json(value: Any) -> None:
     print(to_json(value))
-
-
-def to_json(value: Any) -> str:
-    """Strict JSON, with null for a number that is not finite."""
-    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def print_table(rows: Iterable[Sequence[object]], left: float = math.inf) -> None:

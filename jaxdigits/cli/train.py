@@ -17,8 +17,8 @@ from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.nn import edits
 from jaxdigits.nn.model import count_params
 from jaxdigits.nn.zoo import NETWORKS, get_model
-from jaxdigits.recognition.predict import softmax
 from jaxdigits.reports.metrics import Evaluation, evaluate
+from jaxdigits.storage.classifier import softmax
 from jaxdigits.storage.model_file import FILE_NAME, save
 from jaxdigits.training.auto import adapt, input_shape
 from jaxdigits.training.fit import Run, fit

@@ -1,6 +1,7 @@
 """Picture files, decoded as a person sees them: upright, opaque and in 8 bits."""
 
 from functools import cache
+from io import BytesIO
 from os import PathLike
 from pathlib import Path
 
@@ -15,7 +16,15 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 JUNK = {"thumbs.db", "desktop.ini", "__macosx", "icon\r"}
 NOTES = {".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", ".aae", ".xmp"}
 
-Picture = str | PathLike[str] | Image.Image
+
+class Upload(BytesIO):
+    """A picture file held in memory."""
+
+    def __str__(self) -> str:
+        return "the file"
+
+
+Picture = str | PathLike[str] | Upload | Image.Image
 
 
 def is_junk(path: Path) -> bool:
@@ -36,18 +45,20 @@ def picture_files(folder: Path) -> list[Path]:
     return files
 
 
-def picture_size(path: Path) -> tuple[int, int]:
+def picture_size(source: Picture) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
-    with reading(path, "a picture"), _open(path) as picture:
-        turned = picture.format != "PNG" and picture.getexif().get(0x0112, 1) > 4
-        return picture.size if turned else (picture.height, picture.width)
+    if isinstance(source, Image.Image):
+        turned = (source.format != "PNG" or "exif" in source.info) and source.getexif().get(0x0112, 1) > 4
+        return source.size if turned else (source.height, source.width)
+    with reading(source, "a picture"), _open(source) as picture:
+        return picture_size(picture)
 
 
 def read_picture(source: Picture, side: int) -> np.ndarray:
     """uint8 (H, W, 1 or 3). A large JPEG is decoded at reduced size, with no side under `side`."""
     if isinstance(source, Image.Image):
         return _pixels(source)
-    with reading(source, "a picture"), _open(Path(source)) as picture:
+    with reading(source, "a picture"), _open(source) as picture:
         picture.draft(None, (side, side))
         return _pixels(picture)
 
@@ -64,7 +75,7 @@ def _register_heif() -> None:
     pi_heif.register_heif_opener()
 
 
-def _open(path: Path) -> Image.Image:
+def _open(path: str | PathLike[str] | Upload) -> Image.Image:
     _register_heif()
     try:
         picture = Image.open(path, formats=FORMATS)

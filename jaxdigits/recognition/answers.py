@@ -1,6 +1,7 @@
 """A stream of answers for many files, in their order and in flat memory. A bad file does not stop the rest."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,20 +14,25 @@ from jaxdigits.data.pictures import picture_files
 from jaxdigits.data.pixels import as_uint8
 from jaxdigits.errors import InputError
 from jaxdigits.recognition.inputs import from_array, from_picture
+from jaxdigits.recognition.number import check_reads_ink, read_number
 from jaxdigits.recognition.predict import classify
 from jaxdigits.storage.classifier import Classifier
 
 BATCH = 256
 
+Item = tuple[str, np.ndarray | InputError]
+
 
 class Answer(NamedTuple):
-    """`label` is None for a blank picture, and for a bad one, which has an `error`."""
+    """`label` is None for a blank picture, and for a bad one, which has an `error`. `seen` is the model's input."""
 
     input: str
     label: str | None = None
     top: Sequence[tuple[str, float]] = ()
     doubtful: bool = False
     error: str | None = None
+    boxes: Sequence[dict[str, object]] = ()
+    seen: np.ndarray | None = None
 
 
 def expand(inputs: Iterable[str]) -> list[str]:
@@ -40,41 +46,52 @@ def expand(inputs: Iterable[str]) -> list[str]:
 
 def answers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
     """One answer for each picture, and for each row of a table or array, which is named "file:1", "file:2", ..."""
-    waiting: list[tuple[str, np.ndarray | InputError]] = []
+    items = (item for source in _counted(sources, on_progress) for item in _inputs(classifier, source))
+    blank = np.zeros(classifier.model.input_shape, np.uint8)
+    while batch := list(islice(items, BATCH)):
+        images = [blank if isinstance(image, InputError) else image for _, image in batch]
+        padding = [blank] * (BATCH - len(batch)) * (len(sources) > BATCH)  # a last batch needs no program of its own
+        found = classify(classifier, np.stack(images + padding))
+        for index, ((name, image), label, doubtful) in enumerate(
+            zip(batch, found.labels, found.doubtful, strict=False)
+        ):
+            if isinstance(image, InputError):
+                yield Answer(name, error=str(image))
+            else:
+                yield Answer(name, label, found.top(index, top), bool(doubtful), seen=image)
+
+
+def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
+    """One answer for each picture of a row of digits."""
+    check_reads_ink(classifier)
+    for source in _counted(sources, on_progress):
+        try:
+            number = read_number(classifier, _file(source))
+        except InputError as error:
+            yield Answer(source, error=str(error))
+        else:
+            seen = np.hstack(list(number.digits.inputs)) if number.label else None
+            yield Answer(source, number.label, number.top(top), number.doubtful, None, number.places(), seen)
+
+
+def _counted(sources: Sequence[str], on_progress: OnProgress) -> Iterator[str]:
     for done, source in enumerate(sources):
-        for item in _inputs(classifier, source):
-            waiting.append(item)
-            if len(waiting) == BATCH:
-                yield from _answer(classifier, waiting, top)
-                waiting = []
-                on_progress("Classifying", done, len(sources))
-    yield from _answer(classifier, waiting, top)
+        if done:
+            on_progress("Reading", done, len(sources))
+        yield source
 
 
-def _inputs(classifier: Classifier, source: str) -> Iterable[tuple[str, np.ndarray | InputError]]:
-    path = Path(source)
+def _file(source: str) -> Path:
+    if not (path := Path(source)).is_file():
+        raise InputError(f"{source} holds no pictures." if path.is_dir() else f"There is no file {source}.")
+    return path
+
+
+def _inputs(classifier: Classifier, source: str) -> Iterable[Item]:
     try:
-        if not path.is_file():
-            raise InputError(f"{source} holds no pictures." if path.is_dir() else f"There is no file {source}.")
-        if not is_data_file(path):
+        if not is_data_file(path := _file(source)):
             return [(source, from_picture(classifier, path))]
         images = from_array(classifier, as_uint8(read_images(path)))
         return ((f"{source}:{row}", image) for row, image in enumerate(images, 1))
     except InputError as error:
         return [(source, error)]
-
-
-def _answer(classifier: Classifier, items: list[tuple[str, np.ndarray | InputError]], top: int) -> Iterator[Answer]:
-    blank = np.zeros(classifier.model.input_shape, np.uint8)
-    if not items:
-        return
-    predictions = classify(
-        classifier, np.stack([blank if isinstance(image, InputError) else image for _, image in items])
-    )
-    for index, ((name, image), label, doubtful) in enumerate(
-        zip(items, predictions.labels, predictions.doubtful, strict=True)
-    ):
-        if isinstance(image, InputError):
-            yield Answer(name, error=str(image))
-        else:
-            yield Answer(name, label, predictions.top(index, top), bool(doubtful and label is not None))

@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from jaxdigits.data.mnist_form import BOX, CENTRE, SHAPE, in_mnist_form
-from jaxdigits.recognition.marks import find_marks, one_digit
+from jaxdigits.recognition.marks import Marks, find_marks, one_digit
 from jaxdigits.recognition.paper import ink_map
 
 OVERSAMPLE = 3
@@ -17,12 +17,17 @@ def as_mnist(pixels: np.ndarray) -> np.ndarray:
     """uint8 (28, 28, 1) from uint8 (H, W, C). A picture with no writing gives all zeros."""
     if in_mnist_form(pixels[None])[0]:
         return pixels
-    ink = ink_map(pixels)
-    if not ink.any():
-        return np.zeros(SHAPE, np.uint8)
+    marks = writing(pixels)
+    return redraw(marks.cut_out(one_digit(marks))) if marks else np.zeros(SHAPE, np.uint8)
+
+
+def writing(pixels: np.ndarray) -> Marks | None:
+    """The marks in uint8 (H, W, C), or None if there are only specks."""
+    if not (ink := ink_map(pixels)).any():
+        return None
     marks = find_marks(ink)
-    digit = marks.cut_out(one_digit(marks))
-    return redraw(digit) if max(digit.shape) >= max(SHORTEST, max(ink.shape) / 80) else np.zeros(SHAPE, np.uint8)
+    longest = (marks.boxes[:, 2:] - marks.boxes[:, :2]).max()
+    return marks if longest >= max(SHORTEST, max(ink.shape) / 100) else None
 
 
 def redraw(digit: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from jaxdigits.recognition.rules import without_rules
 WORKING_PIXELS = 400_000  # a larger picture is reduced to between this and four times this
 FAINTEST_INK = 0.05
 NOISE_MARGIN = 4
+ROUGHEST_PAPER = 0.15  # more than this is crowded writing, taken for grain
 FLAT = 4  # grey levels
 
 
@@ -27,7 +28,7 @@ def ink_map(pixels: np.ndarray) -> np.ndarray:
         ink = contrast if contrast.max() >= -contrast.min() else -contrast
         typical, spread = 0.0, 0.0
     ink -= typical
-    floor = max(NOISE_MARGIN * spread, FAINTEST_INK / 2)
+    floor = min(max(NOISE_MARGIN * spread, FAINTEST_INK / 2), ROUGHEST_PAPER)
     ink = without_rules(ink, floor)
     if (peak := ink.max()) < max(FAINTEST_INK, 2 * floor):
         return np.zeros_like(ink)
@@ -72,9 +73,9 @@ def _on_uneven_paper(grey: np.ndarray) -> np.ndarray:
     paper = ndimage.grey_closing(grey, max(15, side // 7)).astype(np.float32)
     if side > 400:  # a narrow window also removes narrow shadows, but would remove a fat marker's strokes
         near = ndimage.grey_closing(grey, side // 25).astype(np.float32)
-        broad = paper - near
+        broad = (paper - near)[tuple(slice(length // 7, length - length // 7) for length in grey.shape)]  # no table
         edges = np.maximum(abs(broad[3:, 3:] - broad[:-3, 3:]), abs(broad[3:, 3:] - broad[3:, :-3]))
-        paper = paper if np.mean(edges > 0.5 * (paper - grey).max()) > 0.002 else near
+        paper = paper if np.sum(edges > 0.5 * (paper - grey).max()) > 0.0001 * grey.size else near
     return (paper - grey) / np.maximum(paper, 64)
 
 

@@ -1,7 +1,7 @@
 """`predict`: class probabilities for pictures and arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any
 
@@ -9,22 +9,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from jaxdigits.data.pictures import Picture
+from jaxdigits.data.pictures import Picture, Upload
 from jaxdigits.errors import InputError
 from jaxdigits.nn import batched
 from jaxdigits.recognition.inputs import from_array, from_picture
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.classifier import Classifier, softmax
 
-DOUBT = 0.7
+DOUBT = 0.8
+PICTURES = str, PathLike, Upload, Image.Image
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """`probabilities` is (N, classes). `blank` (N,) marks pictures with no writing, which have no label."""
+    """`probabilities` is (N, classes). `blank` (N,) marks pictures with no writing, which have no label.
+
+    `inputs` (N, H, W, C) is what the model saw.
+    """
 
     class_names: tuple[str, ...]
     probabilities: np.ndarray
     blank: np.ndarray
+    inputs: np.ndarray = field(repr=False)
 
     @property
     def labels(self) -> list[str | None]:
@@ -33,8 +38,8 @@ class Predictions:
 
     @property
     def doubtful(self) -> np.ndarray:
-        """(N,): whether the best class has a probability under 0.7."""
-        return self.probabilities.max(axis=1) < DOUBT
+        """(N,): whether the best class has a probability under 0.8."""
+        return (self.probabilities.max(axis=1) < DOUBT) & ~self.blank
 
     def top(self, index: int, count: int = 3) -> list[tuple[str, float]]:
         """The likeliest classes of one image, with their probabilities."""
@@ -45,8 +50,8 @@ class Predictions:
 
 def predict(classifier: Classifier, images: ArrayLike | Picture | Sequence[Picture]) -> Predictions:
     """Classify a file or Pillow image, a list of them, or an array of one image or many, such as (N, H, W, C)."""
-    items: Any = [images] if isinstance(images, str | PathLike | Image.Image) else images
-    if isinstance(items, list | tuple) and items and isinstance(items[0], str | PathLike | Image.Image):
+    items: Any = [images] if isinstance(images, PICTURES) else images
+    if isinstance(items, list | tuple) and items and isinstance(items[0], PICTURES):
         return classify(classifier, np.stack([from_picture(classifier, picture) for picture in items]))
     return classify(classifier, from_array(classifier, items))
 
@@ -57,9 +62,5 @@ def classify(classifier: Classifier, inputs: np.ndarray) -> Predictions:
     if not np.isfinite(logits).all():
         raise InputError("The model's outputs are not finite, so its training diverged. Train again at a lower rate.")
     blank = (inputs.max(axis=(1, 2, 3)) == 0) & (classifier.preprocessing == "ink")
-    return Predictions(classifier.class_names, softmax(np.where(blank[:, None], 0, logits)), blank)
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return weights / weights.sum(axis=1, keepdims=True)
+    probabilities = softmax(np.where(blank[:, None], 0, logits / classifier.temperature))
+    return Predictions(classifier.class_names, probabilities, blank, inputs)

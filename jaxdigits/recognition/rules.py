@@ -13,14 +13,23 @@ def without_rules(ink: np.ndarray, floor: float) -> np.ndarray:
     """`ink` less the straight lines that cross the whole picture. Strokes that cross them stay whole."""
     if min(ink.shape) < SMALLEST_RULED:
         return ink
-    cleaned = _without_rows(_without_rows(ink, floor).T, floor).T
-    if cleaned is ink or np.shares_memory(cleaned, ink):
+    level = _without_rows(ink, floor)
+    cleaned = _without_rows(level.T, floor).T
+    if np.may_share_memory(cleaned, ink):
         return ink
-    # In a crop with no margin, a line from edge to edge is a stroke of the digit.
-    strong = ink > 0.5 * ink.max()
+    # The strokes of large writing cross the picture too. A rule is much longer than what is written on it.
+    strong, left = ink > 0.5 * ink.max(), cleaned > 0.5 * ink.max()
+    wide, tall = (_longest_run(left.any(axis=axis)) for axis in (0, 1))
+    if level is ink:
+        return cleaned if 0.02 < tall < 0.5 and (ink[[0, -1]] > floor).any(axis=1).all() else ink
     one_mark = ndimage.label(strong, np.ones((3, 3)))[1] <= 2
-    left = cleaned > 0.5 * ink.max()
-    return ink if one_mark and max(left.any(axis=0).mean(), left.any(axis=1).mean()) > COVER else cleaned
+    from_edge_to_edge = (ink[:, [0, -1]] > floor).any(axis=0).all()
+    return ink if one_mark and max(wide, tall) > (COVER if from_edge_to_edge else 0.4) else cleaned
+
+
+def _longest_run(inked: np.ndarray) -> float:
+    """As a share of the whole length."""
+    return float(np.diff(np.flatnonzero(~np.pad(inked, 1))).max() - 1) / len(inked)
 
 
 def _without_rows(ink: np.ndarray, floor: float) -> np.ndarray:
@@ -29,9 +38,13 @@ def _without_rows(ink: np.ndarray, floor: float) -> np.ndarray:
     if np.mean(np.maximum.reduceat(ink.max(axis=0), starts) > floor) < COVER:
         return ink
     reach = int(STEEPEST * width / 2)
-    strips = np.pad(
-        ndimage.maximum_filter1d(np.maximum.reduceat(ink, starts, axis=1), 3, axis=0), ((2 * reach,) * 2, (0, 0))
-    )
+    # Within each strip, a rule is all but unbroken. A row of digits is not.
+    near = ndimage.maximum_filter1d(ink > floor, 3 + 2 * (reach // STRIPS), axis=0)
+    unbroken = np.add.reduceat(near, starts, axis=1, dtype=np.int32) > 0.6 * width / STRIPS
+    if unbroken.any(axis=0).mean() < COVER:
+        return ink
+    peaks = ndimage.maximum_filter1d(np.maximum.reduceat(ink, starts, axis=1), 3, axis=0)
+    strips = np.pad(peaks * unbroken, ((2 * reach,) * 2, (0, 0)))
     rows, across = np.arange(reach, height + 3 * reach)[:, None], np.linspace(-1, 1, STRIPS)
     rank, found = int((1 - COVER) * STRIPS), np.zeros_like(strips)
     for rise in range(-reach, reach + 1):

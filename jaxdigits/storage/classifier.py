@@ -1,9 +1,12 @@
 """A trained model with all that is needed to use it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from jaxdigits.errors import InputError
+import numpy as np
+
+from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
 
@@ -16,6 +19,7 @@ class Classifier:
 
     `preprocessing` says how a picture becomes an input: "fit" stretches it to the model's size, and
     "ink" finds the writing and centres it as MNIST does. `training` is a JSON record of the run.
+    Probabilities are softmax(logits / `temperature`).
     """
 
     model: Model
@@ -23,9 +27,16 @@ class Classifier:
     class_names: tuple[str, ...]
     preprocessing: str = "fit"
     training: dict[str, Any] = field(default_factory=dict, repr=False)
+    temperature: float = 1.0
 
     def __post_init__(self) -> None:
         if len(self.class_names) != self.model.classes:
             raise InputError(f"The model has {self.model.classes} outputs but {len(self.class_names)} class names.")
-        if self.preprocessing not in PREPROCESSING:
-            raise InputError(f"Unknown preprocessing {self.preprocessing!r}. Choose from: {', '.join(PREPROCESSING)}.")
+        check_choice("preprocessing", self.preprocessing, PREPROCESSING)
+        if not 0 < self.temperature < math.inf:
+            raise InputError(f"The temperature must be above 0, not {self.temperature}.")
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)

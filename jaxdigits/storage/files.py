@@ -1,10 +1,17 @@
-"""Writing a file so that it is either whole or untouched."""
+"""Writing: files that are either whole or untouched, and JSON that any parser reads."""
 
+import json
 import os
 import uuid
 from pathlib import Path
+from typing import Any
 
 from jaxdigits.errors import InputError
+
+
+def to_json(value: Any) -> str:
+    """Strict JSON, with null for a number that is not finite."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -21,10 +21,15 @@ from jaxdigits.storage.files import write_atomically
 FORMAT_VERSION = 1
 ENTRY = "jaxdigits"
 FILE_NAME = "model.safetensors"
+READY_MADE = Path(__file__).parents[1] / "assets" / "digits" / FILE_NAME
 
 
 def save(classifier: Classifier, path: str | PathLike[str]) -> None:
     """Write a `Run` or any other `Classifier`. A failed write leaves an earlier file as it was."""
+    write_atomically(Path(path), to_bytes(classifier))
+
+
+def to_bytes(classifier: Classifier) -> bytes:
     if not isinstance(classifier, Classifier):
         raise InputError("Call save(classifier, path) with a Run, or with Classifier(model, params, class_names).")
     check_params(classifier.model, classifier.params)
@@ -39,14 +44,18 @@ def save(classifier: Classifier, path: str | PathLike[str]) -> None:
         "class_names": classifier.class_names,
         "preprocessing": classifier.preprocessing,
         "training": classifier.training,
+        "temperature": classifier.temperature,
     }
     header = json.loads(json.dumps(described, default=_plain))
     header["checksum"] = _checksum(header, tensors)
-    write_atomically(Path(path), safetensors.numpy.save(tensors, {ENTRY: json.dumps(header)}))
+    return safetensors.numpy.save(tensors, {ENTRY: json.dumps(header)})
 
 
-def load(path: str | PathLike[str], layers: Iterable[type[Layer]] = ()) -> Classifier:
-    """Read a model file, or the one in a run's folder. `layers` are the classes of any layers of your own."""
+def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = ()) -> Classifier:
+    """Read a model file, or the one in a run's folder; by default, the ready-made digit model.
+
+    `layers` are the classes of any layers of your own.
+    """
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise InputError(f"There is no model file {path}. `jaxdigits train` makes one.")
@@ -68,9 +77,8 @@ def load(path: str | PathLike[str], layers: Iterable[type[Layer]] = ()) -> Class
             name, part = key.split("/", 1)
             params.setdefault(name, {})[part] = array
         check_params(model, params)
-        return Classifier(
-            model, jax.device_put(params), tuple(header["class_names"]), header["preprocessing"], header["training"]
-        )
+        details = {key: header[key] for key in ("preprocessing", "training", "temperature")}
+        return Classifier(model, jax.device_put(params), tuple(header["class_names"]), **details)
 
 
 def _plain(value: Any) -> Any:

@@ -13,9 +13,11 @@ from jaxdigits.data.downloads import REMOTES
 from jaxdigits.data.found import log
 from jaxdigits.data.mnist_form import looks_like_mnist
 from jaxdigits.errors import InputError, SettingError
+from jaxdigits.nn import batched
 from jaxdigits.nn.model import init
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.training.auto import adapt
+from jaxdigits.training.calibration import temperature
 from jaxdigits.training.loop import Loop, Progress, Record, StopReason
 from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.timetable import Timetable
@@ -23,6 +25,7 @@ from jaxdigits.training.timetable import Timetable
 DEFAULT_SHARE = 0.2
 MOST_HELD_OUT = 5000
 FINGERPRINTS = 100
+CALIBRATION_IMAGES, FEWEST_TO_SPARE = 1000, 1000
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,6 +68,9 @@ def fit(
     preprocessing = "ink" if looks_like_mnist(data.train.images) else "fit"
     fitted = replace(data, test=None).fitted(model.input_shape)
     members, validation = _divide(fitted, recipe, seed, exclude)
+    unseen = validation
+    if recipe.calibrate and not validation and exclude is None and len(members) >= FEWEST_TO_SPARE:
+        members, unseen = _set_aside(fitted.train, members, min(0.05, CALIBRATION_IMAGES / len(members)), seed)
     known = data.name if data.name in ("mnist", *REMOTES) or data.name.startswith("tfds:") else None  # never a path
     record = {"data": known, "recipe": recipe.to_json(), "seed": int(seed), "images": len(members)}
     if not (data.test or data.validation):  # lets `evaluate` tell these images from unseen ones
@@ -86,12 +92,14 @@ def fit(
     loop = Loop(table, fitted.train, validation, params, train_key)
     compiled = time.perf_counter()
     stop_reason = loop.run(on_progress, should_stop)
+    params = jax.block_until_ready(loop.params())
     return Run(
         model,
-        jax.block_until_ready(loop.params()),
+        params,
         data.class_names,
         preprocessing,
         record | {"steps": loop.step},
+        temperature(batched.logits(model, params, unseen.images), unseen.labels) if unseen else 1.0,
         recipe=recipe,
         history=loop.history,
         stop_reason=stop_reason,
@@ -107,10 +115,15 @@ def _divide(data: Dataset, recipe: Recipe, seed: int, exclude: np.ndarray | None
     members = np.arange(len(data.train)) if exclude is None else np.flatnonzero(np.logical_not(exclude))
     validation = data.validation
     if recipe.validation and not validation:
-        held = splits.hold_out(data.train.take(members), recipe.validation, seed)
-        members, validation = members[~held], data.train.take(members[held]) if held.any() else None
+        members, validation = _set_aside(data.train, members, recipe.validation, seed)
         if not validation:
             log.info("No images are held out: the share is too small, or each group is alone in its class.")
     if recipe.target_on == "validation" and not validation:
         raise InputError("A target on validation accuracy needs validation images, and none are held out.")
     return members, validation
+
+
+def _set_aside(split: Split, members: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, Split | None]:
+    labelled = Split(split.images[:0], split.labels[members], None if split.groups is None else split.groups[members])
+    held = splits.hold_out(labelled, share, seed)
+    return members[~held], split.take(members[held]) if held.any() else None

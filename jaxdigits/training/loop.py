@@ -43,6 +43,7 @@ class Progress:
     steps: int
     loss: float
     accuracy: float
+    record: Record | None
     fold: int | None = None
 
 
@@ -82,10 +83,11 @@ class Loop:
             totals += sums.sum(axis=0, dtype=np.float64)
             seen += sum(map(table.fresh, range(before[0], self.step)))
             loss, accuracy = (totals / seen).tolist()
-            on_progress(Progress(self.step, table.steps, loss, accuracy))
-            if self.step == boundary:
+            record = self._record(loss, accuracy) if self.step == boundary else None
+            on_progress(Progress(self.step, table.steps, loss, accuracy, record))
+            if record:
                 totals, seen = np.zeros(2), 0
-                if self._reached_target(self._record(loss, accuracy)):
+                if self._reached_target(record):
                     return "target_reached"
         last = self.step, self.state
         sound = np.isfinite(self._advance(1)).all()  # a step that is thrown away, to see the loss after the last one

@@ -23,6 +23,7 @@ class Recipe:
     `model=None`, `epochs=None` and any "auto" are chosen to suit the data.
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
+    Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
     """
 
     name: str = "custom"
@@ -41,6 +42,7 @@ class Recipe:
     target_accuracy: float | None = None
     target_on: Literal["train", "validation"] = "train"
     rounds: int = 1
+    calibrate: bool = False
     gradients: Literal["auto", "manual"] = "auto"
 
     def __post_init__(self) -> None:

@@ -30,6 +30,7 @@ _ALL = (
         learning_rate=0.08,
         epochs=0.8,
         label_smoothing=0.1,
+        calibrate=True,
     ),
     Recipe(
         "mnist-best",
@@ -40,6 +41,7 @@ _ALL = (
         learning_rate=0.05,
         epochs=12,
         label_smoothing=0.1,
+        calibrate=True,
         augmentation=Augmentation(shift=0.07, rotate=12, scale=0.12, shear=0.15, warp=0.05),
     ),
     Recipe(
@@ -62,6 +64,7 @@ _ALL = (
         epochs=2.2,
         batch_size=256,
         label_smoothing=0.1,
+        calibrate=True,
     ),
     Recipe(
         "svhn-best",
@@ -72,6 +75,7 @@ _ALL = (
         learning_rate=0.05,
         epochs=28,
         label_smoothing=0.1,
+        calibrate=True,
         augmentation=Augmentation(shift=0.1, rotate=10, scale=0.15, shear=0.15, erase=0.3, invert=True),
     ),
     Recipe(
@@ -84,6 +88,7 @@ _ALL = (
         epochs=50,
         batch_size=64,
         label_smoothing=0.1,
+        calibrate=True,
         augmentation=Augmentation(shift=0.06, rotate=10, scale=0.1, erase=0.3, mirror=True),
     ),
     Recipe(
@@ -93,6 +98,7 @@ _ALL = (
         learning_rate=0.04,
         batch_size="auto",
         label_smoothing=0.1,
+        calibrate=True,
         augmentation="auto",
     ),
     Recipe(
