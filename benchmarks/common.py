@@ -44,11 +44,11 @@ def spread(values: Sequence[float], scale: float = 1, digits: int = 2) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def run_python(*arguments: object, **environment: str) -> Process:
+def run_python(*arguments: object, parse: Callable = json.load, **environment: str) -> Process:
     """Run a script that prints JSON, from start to exit. Peak memory needs Linux or macOS."""
     began = time.perf_counter()
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=ROOT, env=os.environ | environment) as process:
-        output = json.load(process.stdout)
+        output = parse(process.stdout)
         peak = os.wait4(process.pid, 0)[2].ru_maxrss if hasattr(os, "wait4") else float("nan")
     return Process(time.perf_counter() - began, peak / (2**20 if sys.platform == "darwin" else 2**10), output)

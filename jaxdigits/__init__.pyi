@@ -5,10 +5,13 @@ from .errors import InputError as InputError
 from .gradients.check import check_gradients as check_gradients
 from .gradients.compare import check_function as check_function
 from .gradients.manual import manual_grad as manual_grad
+from .gradients.per_example import per_example_grads as per_example_grads
+from .gradients.per_example import per_example_norms as per_example_norms
 from .nn.activations import ReLU as ReLU
 from .nn.activations import Sigmoid as Sigmoid
 from .nn.activations import Tanh as Tanh
 from .nn.dropout import Dropout as Dropout
+from .nn.features import features as features
 from .nn.forward import apply as apply
 from .nn.forward import loss as loss
 from .nn.layer import Layer as Layer
@@ -26,6 +29,8 @@ from .recognition.number import read_number as read_number
 from .recognition.predict import predict as predict
 from .reports.metrics import evaluate as evaluate
 from .storage.classifier import Classifier as Classifier
+from .storage.ensemble import Ensemble as Ensemble
+from .storage.export import export as export
 from .storage.model_file import load as load
 from .storage.model_file import save as save
 from .training.augmentation import Augmentation as Augmentation
@@ -35,3 +40,7 @@ from .training.folds import cross_validate as cross_validate
 from .training.optimizers import Optimizer as Optimizer
 from .training.recipe import Recipe as Recipe
 from .training.recipes import get_recipe as get_recipe
+from .training.step import TrainState as TrainState
+from .training.step import init_state as init_state
+from .training.step import train_step as train_step
+from .training.sweeps import sweep as sweep

@@ -19,6 +19,15 @@ def check_choice(what: str, value: str, choices: Collection[str]) -> None:
 
 
 @contextmanager
+def needing(package: str, purpose: str) -> Iterator[None]:
+    """Give the install command if an optional package is missing."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f"{purpose} needs a package that is not installed. Run: pip install {package}") from None
+
+
+@contextmanager
 def reading(path: object, kind: str) -> Iterator[None]:
     """Name the file when a library fails to decode it. On damaged bytes, decoders raise errors of any type."""
     try:

@@ -1,6 +1,7 @@
 import os
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -8,7 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 import jaxdigits as jd
 from jaxdigits.cli import main
 
-os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
 settings.register_profile(
     "seeded",
@@ -26,6 +27,13 @@ def private_cache(tmp_path_factory):
     os.environ["JAXDIGITS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_device():
+    """Training would otherwise spread over the virtual devices."""
+    with jax.default_device(jax.devices()[0]):
+        yield
+
+
 @pytest.fixture(scope="session")
 def mnist():
     return jd.load_data("mnist")
@@ -40,6 +48,11 @@ def digits(mnist):
 @pytest.fixture(scope="session")
 def trained(mnist):
     return jd.fit(jd.get_recipe("mnist"), mnist)
+
+
+@pytest.fixture(scope="session")
+def ready():
+    return jd.load()
 
 
 @pytest.fixture(scope="session")

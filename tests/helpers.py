@@ -8,6 +8,15 @@ from jaxdigits.data.fitting import fit_images
 from jaxdigits.gradients.diagnosis import relative_error
 
 KEY = jax.random.key(0)
+MLP = jd.get_model("mlp")
+TINY = jd.Model(
+    (28, 28, 1), [jd.Conv(2, 5, bias=False), jd.MaxPool(), jd.BatchNorm(), jd.Flatten(), jd.Dropout(0.1), jd.Dense(10)]
+)
+
+
+def quick(**settings):
+    """A recipe that trains on every image, in a moment."""
+    return jd.get_recipe("mnist", **{"model": MLP, "epochs": 3, "calibrate": False, "label_smoothing": 0} | settings)
 
 
 def worst_error(a, b):

@@ -34,7 +34,7 @@ def test_train_prints_a_working_infer_command_and_mends_its_cache(tmp_path, mnis
     entries = list((tmp_path / "cache").rglob("*-cache"))
     for entry in entries:
         entry.write_bytes(b"cut")
-    assert not script(ROOT / words[0], *words[1:], "IMAGE.png", **options).stderr
+    assert script(ROOT / words[0], *words[1:], "IMAGE.png", **options).stderr.count("\n") == 1  # names the model
     assert entries
     assert not any(entry.exists() and entry.read_bytes() == b"cut" for entry in entries)
 

@@ -23,6 +23,7 @@ def test_a_version_1_file_opens_whole():
     images = np.arange(2 * 8 * 10 * 3).reshape(2, 8, 10, 3).astype(np.uint8)
     np.testing.assert_allclose(jd.apply(loaded.model, loaded.params, images), expected["logits"], atol=1e-5)
     assert [list(loaded.class_names), loaded.preprocessing, loaded.training] == expected["described"]
+    assert loaded.temperature == 0.75
 
 
 def test_everything_survives_a_round_trip(trained, tmp_path):

@@ -5,7 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from helpers import write_pictures
 
 import jaxdigits as jd
 
@@ -50,9 +52,15 @@ def test_every_public_name_is_documented():
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))
-def test_examples_run(example, capsys):
+def test_examples_run(example, capsys, monkeypatch, tmp_path, mnist):
+    """Each example ends by saying OK, after checks of its own. Digits stand in for CK+, under its file names."""
+    train = mnist.train.take(np.flatnonzero(mnist.train.labels < 2)[:20])
+    names = [f"{label}/S{index:03}_001_00000001.png" for index, label in enumerate(train.labels)]
+    monkeypatch.setattr(
+        sys, "argv", [example, str(write_pictures(tmp_path, dict(zip(names, train.images, strict=True))))]
+    )
     runpy.run_path(str(ROOT / "examples" / example))
-    assert "OK: all" in capsys.readouterr().out
+    assert "OK: " in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/library.md"])

@@ -4,41 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from drawings import STROKES, painted, photographed, strokes
 from PIL import Image, ImageDraw, ImageOps
 
 import jaxdigits as jd
 from jaxdigits.data import pictures
 from jaxdigits.recognition.inputs import from_array, from_picture
-
-STROKES = {
-    "2": [[(0.1, 0.25), (0.25, 0.05), (0.5, 0), (0.7, 0.15), (0.65, 0.45), (0.05, 1), (0.8, 0.97)]],
-    "4": [[(0.25, 0), (0.05, 0.58), (0.5, 0.55)], [(0.62, 0.05), (0.58, 1)]],
-    "5": [[(0.15, 0.08), (0.1, 0.45), (0.45, 0.42), (0.65, 0.65), (0.5, 0.95), (0.05, 0.95)], [(0.3, 0.02), (0.8, 0)]],
-    "7": [[(0, 0.02), (0.7, 0), (0.3, 1)]],
-}
-
-
-def strokes(digit="2", canvas=(280, 280), corner=(70, 50), size=180, width=14):
-    """White on black, as a mask."""
-    mask = Image.new("L", canvas)
-    for line in STROKES[digit]:
-        ImageDraw.Draw(mask).line([(corner[0] + size * x, corner[1] + size * y) for x, y in line], 255, width, "curve")
-    return mask
-
-
-def painted(mask, ink, paper, mode="RGB"):
-    return Image.composite(Image.new(mode, mask.size, ink), Image.new(mode, mask.size, paper), mask)
-
-
-def photographed(mask, ruled=False):
-    """Pencil on grainy paper under a shadow, with specks."""
-    rng, (width, height) = np.random.default_rng(0), mask.size
-    down, across = np.mgrid[:height, :width]
-    paper = 220 - 110 / (1 + np.exp((across + down / 2 - 0.6 * width) / 15))
-    ink = np.maximum(np.asarray(mask) / 255, 0.5 * ruled * ((down + across // 40) % (height // 9) < 3))
-    for row, column in rng.integers(0, (height, width), (12, 2)):
-        ink[row : row + 3, column : column + 3] = 1
-    return Image.fromarray((paper * (1 - 0.6 * ink) + rng.normal(0, 5, paper.shape)).clip(0, 255).astype(np.uint8))
 
 
 def transparent_palette():
@@ -68,28 +39,28 @@ KINDS = {
 
 
 @pytest.mark.parametrize("name", KINDS)
-def test_every_kind_of_file_is_read(name, trained, tmp_path):
+def test_every_kind_of_file_is_read(name, ready, tmp_path):
     KINDS[name]().save(tmp_path / name)
-    assert jd.predict(trained, tmp_path / name).labels == ["2"]
+    assert jd.predict(ready, tmp_path / name).labels == ["2"]
 
 
 @pytest.mark.parametrize("digit", STROKES)
 @pytest.mark.parametrize("ruled", [False, True])
-def test_shadow_grain_specks_and_rules_are_dropped_and_two_strokes_kept(digit, ruled, trained):
+def test_shadow_grain_specks_and_rules_are_dropped_and_two_strokes_kept(digit, ruled, ready):
     mask = strokes(digit, canvas=(900, 700), corner=(200, 330), size=150, width=6)
-    seen, clean = (from_picture(trained, picture).ravel() for picture in (photographed(mask, ruled), mask))
-    assert np.corrcoef(seen, clean)[0, 1] > 0.75
-    assert jd.predict(trained, photographed(mask, ruled)).labels == [digit]
+    seen, clean = (from_picture(ready, picture).ravel() for picture in (photographed(mask, ruled), mask))
+    assert np.corrcoef(seen, clean)[0, 1] > (0.5 if digit == "1" else 0.75)  # one pixel aside halves a thin line
+    assert jd.predict(ready, photographed(mask, ruled)).labels == [digit]
 
 
-def test_part_of_a_neighbour_is_dropped(trained):
+def test_part_of_a_neighbour_is_dropped(ready):
     crowded = strokes("7")
     crowded.paste(strokes("2").crop((150, 0, 210, 280)).resize((35, 280)), (0, 0))
-    np.testing.assert_array_equal(from_picture(trained, crowded), from_picture(trained, strokes("7")))
+    np.testing.assert_array_equal(from_picture(ready, crowded), from_picture(ready, strokes("7")))
 
 
-def test_the_result_has_the_form_of_mnist(trained):
-    image = from_picture(trained, KINDS["corner.png"]())[..., 0]
+def test_the_result_has_the_form_of_mnist(ready):
+    image = from_picture(ready, KINDS["corner.png"]())[..., 0]
     assert np.count_nonzero(image.any(axis=1)) == 20
     assert all(abs(np.average(range(28), weights=image.sum(axis=axis)) - 14) <= 0.5 for axis in (0, 1))
 
@@ -113,13 +84,13 @@ def test_exif_orientation_is_undone(orientation, tmp_path):
     assert np.abs(pictures.read_picture(tmp_path / "a.jpg", 999)[..., 0] - np.asarray(upright, int)).mean() < 2
 
 
-def test_an_mnist_image_gives_the_same_answer_as_its_array(trained, mnist):
+def test_an_mnist_image_gives_the_same_answer_as_its_array(ready, mnist):
     images = mnist.test.images[:256]
-    from_files = jd.predict(trained, [Image.fromarray(image[..., 0]) for image in images])
-    np.testing.assert_array_equal(from_files.probabilities, jd.predict(trained, images).probabilities)
+    from_files = jd.predict(ready, [Image.fromarray(image[..., 0]) for image in images])
+    np.testing.assert_array_equal(from_files.probabilities, jd.predict(ready, images).probabilities)
 
 
-def test_arrays_in_other_forms_give_the_same_answer(trained, mnist):
+def test_arrays_in_other_forms_give_the_same_answer(ready, mnist):
     images, expected = mnist.test.images[:4], ["7", "2", "1", "0"]
     for form in (
         images / 255,
@@ -129,11 +100,11 @@ def test_arrays_in_other_forms_give_the_same_answer(trained, mnist):
         images.transpose(0, 3, 1, 2),
         255 - images,
     ):
-        assert jd.predict(trained, form).labels == expected
-    assert jd.predict(trained, images[0]).labels == jd.predict(trained, images[0, ..., 0]).labels == ["7"]
+        assert jd.predict(ready, form).labels == expected
+    assert jd.predict(ready, images[0]).labels == jd.predict(ready, images[0, ..., 0]).labels == ["7"]
 
 
-def test_a_blank_picture_gives_no_digit(trained):
+def test_a_blank_picture_gives_no_digit(ready):
     blanks = [
         Image.new("RGB", (50, 50), "white"),
         Image.new("RGBA", (50, 50)),
@@ -141,25 +112,25 @@ def test_a_blank_picture_gives_no_digit(trained):
         Image.new("L", (1, 1)),
     ]
     blanks += [photographed(Image.new("L", (900, 700)), ruled) for ruled in (False, True)]
-    assert jd.predict(trained, blanks).labels == [None] * 6
+    assert jd.predict(ready, blanks).labels == [None] * 6
 
 
-def test_unusable_files_are_named(trained, tmp_path, monkeypatch):
+def test_unusable_files_are_named(ready, tmp_path, monkeypatch):
     strokes().save(tmp_path / "big.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "big.png").read_bytes()[:300])
     (tmp_path / "text.png").write_text("hello")
     for name in ("cut.png", "text.png", "missing.png"):
         with pytest.raises(jd.InputError, match=name):
-            jd.predict(trained, tmp_path / name)
+            jd.predict(ready, tmp_path / name)
     monkeypatch.setattr(pictures, "MOST_PIXELS", 1000)
     with pytest.raises(jd.InputError, match=r"big\.png has 280 x 280 pixels"):
-        jd.predict(trained, tmp_path / "big.png")
+        jd.predict(ready, tmp_path / "big.png")
 
 
-def test_a_turned_heic_is_read_upright(trained):
+def test_a_turned_heic_is_read_upright(ready):
     path = Path(__file__).parent / "files" / "seven-turned.heic"
     assert pictures.read_picture(path, 999).shape == (*pictures.picture_size(path), 3) == (160, 128, 3)
-    assert jd.predict(trained, path).labels == ["7"]
+    assert jd.predict(ready, path).labels == ["7"]
 
 
 @pytest.mark.parametrize(
@@ -168,3 +139,20 @@ def test_a_turned_heic_is_read_upright(trained):
 def test_arrays_are_counted_rightly_for_a_colour_model(shape, count):
     classifier = jd.Classifier(jd.get_model("mlp", input_shape=(32, 32, 3), classes=2), {}, ("a", "b"))
     assert from_array(classifier, np.full(shape, 9, np.uint8)).shape == (count, 32, 32, 3)
+
+
+@pytest.mark.parametrize("digit", STROKES)
+def test_a_stroke_across_the_whole_canvas_is_no_rule(digit, ready):
+    large = strokes(digit, canvas=(230, 280), corner=(20, 10), size=260, width=10)
+    assert jd.predict(ready, [large, large.resize((280, 280))]).labels == [digit] * 2
+
+
+def test_the_box_of_a_form_is_dropped(ready):
+    boxed = strokes("2", canvas=(90, 90), corner=(28, 22), size=45, width=3)
+    plain = from_picture(ready, boxed)
+    ImageDraw.Draw(boxed).rectangle((6, 6, 83, 83), outline=255, width=2)
+    np.testing.assert_array_equal(from_picture(ready, boxed), plain)
+
+
+def test_a_model_trained_on_mnist_takes_the_same_path(trained):
+    assert jd.predict(trained, photographed(strokes("2", canvas=(900, 700), width=6))).labels == ["2"]

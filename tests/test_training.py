@@ -6,22 +6,16 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import KEY, worst_error
+from helpers import KEY, MLP, quick, worst_error
 from scipy.ndimage import map_coordinates
 
 import jaxdigits as jd
-from jaxdigits.training import loop, step
+from jaxdigits.training import calls, loop
 from jaxdigits.training.augmentation import resample
 from jaxdigits.training.auto import adapt
 from jaxdigits.training.optimizers import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, orthogonalize
 from jaxdigits.training.recipes import RECIPES, recipe_for
 from jaxdigits.training.timetable import Timetable
-
-MLP = jd.get_model("mlp")
-
-
-def recipe(**settings):
-    return jd.get_recipe("mnist", **{"model": MLP, "epochs": 3} | settings)
 
 
 def test_the_default_recipe_learns_mnist(trained, mnist):
@@ -32,7 +26,7 @@ def test_the_default_recipe_learns_mnist(trained, mnist):
 
 def test_the_seed_alone_decides_the_bits(digits, monkeypatch):
     model = jd.Model((28, 28, 1), [jd.Conv(2, 5), jd.MaxPool(), jd.Flatten(), jd.Dropout(0.1), jd.Dense(10)])
-    settings = recipe(model=model, epochs=12, augmentation=jd.Augmentation(shift=0.1))
+    settings = quick(model=model, epochs=12, augmentation=jd.Augmentation(shift=0.1))
     first, other = jd.fit(settings, digits, seed=1), jd.fit(settings, digits, seed=2)
     monkeypatch.setattr(loop, "SECONDS_PER_CALL", 0)  # one step in each call
     chex.assert_trees_all_equal(jd.fit(settings, digits, seed=1).params, first.params)
@@ -41,7 +35,7 @@ def test_the_seed_alone_decides_the_bits(digits, monkeypatch):
 
 @pytest.mark.parametrize("batch_size", [128, 5000, "full"])
 def test_every_image_counts_once_in_the_metrics(digits, batch_size):
-    run = jd.fit(recipe(learning_rate=0, epochs=10, batch_size=batch_size, label_smoothing=0), digits)
+    run = jd.fit(quick(learning_rate=0, epochs=10, batch_size=batch_size, label_smoothing=0), digits)
     images, labels = digits.train.images, digits.train.labels
     assert [record["epoch"] for record in run.history] == list(range(1, 11))
     assert run.history[-1]["accuracy"] == np.mean(jd.apply(MLP, run.params, images).argmax(axis=1) == labels)
@@ -49,10 +43,10 @@ def test_every_image_counts_once_in_the_metrics(digits, batch_size):
 
 
 def test_budget_rate_and_seed_cause_no_new_compilation(digits):
-    jd.fit(recipe(), digits)
-    before = step.advance._cache_size()
-    jd.fit(recipe(epochs=1.3, learning_rate=0.01, schedule="steps"), digits, seed=5)
-    assert step.advance._cache_size() == before
+    jd.fit(quick(), digits)
+    before = calls.advance._cache_size()
+    jd.fit(quick(epochs=1.3, learning_rate=0.01, schedule="steps"), digits, seed=5)
+    assert calls.advance._cache_size() == before
 
 
 def test_full_batch_descent_is_the_textbook_loop(digits):
@@ -73,23 +67,23 @@ def test_manual_gradients_train_to_the_same_model(digits):
 
 def test_the_test_split_is_never_read(digits):
     scrambled = replace(digits, test=replace(digits.test, labels=digits.test.labels[::-1]))
-    a, b = (jd.fit(recipe(target_accuracy=0.5, target_on="validation"), data) for data in (digits, scrambled))
+    a, b = (jd.fit(quick(target_accuracy=0.5, target_on="validation"), data) for data in (digits, scrambled))
     assert a.history == b.history
     assert (a.stop_reason, len(a.validation), a.training["images"]) == ("target_reached", 200, 800)
     assert a.validation_accuracy >= 0.5
 
 
 def test_a_target_is_met_on_the_whole_training_set_or_reported_missed(digits):
-    run = jd.fit(jd.get_recipe("mnist", model=MLP, target_accuracy=0.9), digits)
+    run = jd.fit(jd.get_recipe("mnist", model=MLP, target_accuracy=0.9, calibrate=False), digits)
     assert run.stop_reason == "target_reached"
     assert run.history[-1]["epoch"] > 0.8  # beyond the recipe's own budget
     assert np.mean(jd.apply(MLP, run.params, digits.train.images).argmax(axis=1) == digits.train.labels) >= 0.9
-    assert jd.fit(recipe(target_accuracy=1, epochs=1), digits).stop_reason == "target_missed"
+    assert jd.fit(quick(target_accuracy=1, epochs=1), digits).stop_reason == "target_missed"
 
 
 def test_a_stop_request_keeps_the_model(digits):
     seen = []
-    run = jd.fit(recipe(epochs=1000), digits, on_progress=seen.append, should_stop=lambda: len(seen) == 3)
+    run = jd.fit(quick(epochs=1000), digits, on_progress=seen.append, should_stop=lambda: len(seen) == 3)
     assert (run.stop_reason, run.training["steps"]) == ("interrupted", seen[-1].step)
     assert jd.evaluate(run, digits).accuracy > 0.2
 
@@ -125,7 +119,7 @@ def test_orthogonalisation_is_newton_schulz_on_the_singular_values(shape):
 
 def test_the_timetable_of_the_published_svhn_recipe():
     table = Timetable(jd.get_recipe("svhn-classic"), np.arange(73_257), seed=0)
-    assert (table.steps, table.rate(0), table.rate(10_000)) == (20 * 573, 0.01, pytest.approx(0.01 / 1.01))
+    assert (table.steps, table.factor(0), table.factor(10_000)) == (20 * 573, 1, pytest.approx(1 / 1.01))
     epoch = np.concatenate([table.batch(turn)[: table.fresh(turn)] for turn in range(573, 2 * 573)])
     assert sorted(epoch) == list(range(73_257))
 
@@ -165,12 +159,12 @@ def test_every_recipe_adapts_to_any_data(name, shape):
 def test_cross_validation_never_trains_on_the_group_that_it_scores(digits):
     groups = np.arange(1000) // 50
     data = jd.load_data((digits.train.images, digits.train.labels), groups=groups)
-    result = jd.cross_validate(recipe(), data, 4)
+    result = jd.cross_validate(quick(), data, 4)
     assert (result.folds == groups % 4).all()
     assert [run.training["images"] for run in result.runs] == [750] * 4
     assert result.accuracy == pytest.approx(np.mean(result.fold_accuracies))
     spoiled = replace(data, train=replace(data.train, labels=np.where(groups % 4 == 0, 0, data.train.labels)))
-    chex.assert_trees_all_equal(jd.cross_validate(recipe(), spoiled, 4).runs[0].params, result.runs[0].params)
+    chex.assert_trees_all_equal(jd.cross_validate(quick(), spoiled, 4).runs[0].params, result.runs[0].params)
 
 
 @pytest.mark.parametrize(
@@ -191,9 +185,9 @@ def test_impossible_settings_are_named(settings):
 
 def test_unusable_data_is_refused_on_the_host(digits):
     with pytest.raises(jd.InputError, match="label -1"):
-        jd.fit(recipe(), replace(digits, train=replace(digits.train, labels=digits.train.labels - 1)))
+        jd.fit(quick(), replace(digits, train=replace(digits.train, labels=digits.train.labels - 1)))
     with pytest.raises(jd.InputError, match="two or more"):
-        jd.fit(recipe(), jd.load_data((digits.train.images[:4], [3] * 4)))
+        jd.fit(quick(), jd.load_data((digits.train.images[:4], [3] * 4)))
 
 
 def test_divergence_in_the_last_step_is_noticed(digits):
@@ -203,7 +197,7 @@ def test_divergence_in_the_last_step_is_noticed(digits):
 
 def test_evaluate_knows_the_training_images_when_resized_or_added_to(digits):
     images, labels = digits.train.images.repeat(2, axis=1), digits.train.labels
-    run = jd.fit(recipe(), jd.load_data((images[:900], labels[:900]), shape=MLP.input_shape))
+    run = jd.fit(quick(), jd.load_data((images[:900], labels[:900]), shape=MLP.input_shape))
     assert jd.evaluate(run, jd.load_data((images, labels))).count == len(run.validation) == 180
     assert jd.evaluate(run, jd.load_data((images[900:], labels[900:]))).count == 100
 
@@ -219,12 +213,12 @@ def test_resampling_is_bilinear_with_repeated_edges(shape):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_a_whole_training_call_lowers_for_accelerators(platform):
     chosen = jd.get_recipe("faces")
-    method = step.Method(chosen.optimizer, chosen.augmentation, 0.1, manual=False)
+    method = calls.Method(chosen.optimizer, chosen.augmentation, 0.1, manual=False)
     params = jax.eval_shape(jd.init, chosen.model, KEY)
-    state = step.State(params, jax.eval_shape(lambda tree: step.start(method, chosen.model, tree), params))
+    state = jax.eval_shape(lambda tree: calls.start(method, chosen.model, tree), params)
     data = np.zeros((8, 48, 48, 1), np.uint8), np.zeros(8, np.int32)
-    agenda = step.Agenda(0, 2, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), np.zeros(2, np.float32))
-    traced = step.advance.trace(method, chosen.model, state, *data, KEY, agenda)
+    agenda = calls.Agenda(2, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), np.zeros(2, np.float32))
+    traced = calls.advance.trace(method, chosen.model, state, *data, KEY, agenda)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.convolution" in text
     assert "inlineable" not in text

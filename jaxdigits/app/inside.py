@@ -16,7 +16,7 @@ from jaxdigits.storage.classifier import Classifier
 PATCHES = 16  # along each side of the image
 MOST_TILES = 64
 RED, BLUE = np.array([255, 110, 60]), np.array([70, 160, 255])
-GUTTER = 60
+GUTTER = 150
 
 
 def look_inside(classifier: Classifier, image: np.ndarray) -> dict[str, Any]:

@@ -63,10 +63,7 @@ class Trainer:
         ending = {"error": "Training ended unexpectedly. The server's terminal may say why."}
         try:
             while "step" in (report := worker.recv()):
-                history = (
-                    self.state["history"] + [record] if (record := report.pop("record")) else self.state["history"]
-                )
-                self.state = self.state | report | {"history": history}
+                self.state = self.state | report
                 worker.send(self._stopping.is_set())
             if content := report.pop("file", None):
                 report["model"] = self.shelf.add(f"{name}, run {self.state['number']}", content)
@@ -85,7 +82,7 @@ def _work(prepare: Callable[[], object] | None, recipe: Recipe, server: Any) -> 
     data, stopping = load_data("mnist"), threading.Event()
 
     def report(progress: Any) -> None:
-        server.send({name: getattr(progress, name) for name in ("step", "steps", "loss", "accuracy", "record")})
+        server.send({name: getattr(progress, name) for name in ("step", "steps", "loss", "accuracy", "history")})
         if server.recv():
             stopping.set()
 

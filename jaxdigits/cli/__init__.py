@@ -15,6 +15,8 @@ COMMANDS = {
     "evaluate": "Score a saved model on labelled data.",
     "gradcheck": "Compare manual, automatic and numeric gradients.",
     "explain": "Follow one image forward and back through a model.",
+    "sweep": "Train a grid of seeds and settings, ranked on validation data.",
+    "export": "Write a model as ONNX or as a jax.export function.",
     "app": "Serve a web page to draw, train and look inside.",
     "list": "Show the recipes, models and data sets.",
 }

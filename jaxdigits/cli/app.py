@@ -17,6 +17,7 @@ from jaxdigits.app.shelf import Shelf, warm_up
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import say
 from jaxdigits.errors import InputError, SettingError
+from jaxdigits.storage.ensemble import check_single
 
 
 def command(
@@ -32,7 +33,8 @@ def command(
         raise SettingError(f"--host takes an IP address, such as 127.0.0.1, not {host!r}.") from None
     process.set_up(device)
     mimetypes.add_type("text/javascript", ".js")  # Windows's registry may say text/plain, which browsers will not run
-    classifier, name = options.read_model(model)
+    classifier, name = options.read_model([model] if model else None)
+    check_single(classifier)
     try:
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6
         listener = socket.create_server((str(address), port), family=family)

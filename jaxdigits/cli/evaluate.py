@@ -14,20 +14,22 @@ LARGEST_MATRIX = 20
 
 
 def command(
-    model: options.ModelOrReadyMade = None,
+    model: options.Models = None,
     data: options.Data = None,
     groups: options.Groups = None,
     preprocess: options.Preprocess = None,
     report: Annotated[Path | None, Option(help="Also write an HTML report to this file.")] = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    options.check_output(report, model, data)
+    options.check_output(report, *model or (), data)
     process.set_up(device)
-    classifier, name = options.read_model(model, preprocess)
+    classifier, name = options.read_model(model, preprocess, precision)
     result = evaluate(classifier, options.read_data(data or options.data_of(classifier), groups=groups))
     if report:
-        runs.write_report(report, model or Path(name), classifier, result)
+        history = runs.read_history(model[0]) if model and len(model) == 1 else []
+        runs.write_report(report, name, history, classifier, result)
     say(f"Scored {result.count:,} {result.subject} with the model {name}")
     if not as_json:
         return _print(result)

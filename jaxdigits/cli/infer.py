@@ -25,21 +25,22 @@ FORMS = {"full": ("input", "label", "probability", "doubtful", "error"), "kaggle
 
 def command(
     inputs: Annotated[list[str], Argument(help="Pictures, folders of them, or tables and arrays of images.")],
-    model: options.ModelOrReadyMade = None,
+    model: options.Models = None,
     number: Annotated[bool, Option("--number", help="Read each picture as a row of digits.")] = False,
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 3,
     out: Annotated[Path | None, Option(help="Write the answers to this CSV file.")] = None,
     form: Annotated[str, Option("--format", help="The columns of --out: full, or kaggle (ImageId,Label).")] = "full",
     save_inputs: Annotated[Path | None, Option(help="Save what the model saw as PNG files in this folder.")] = None,
     preprocess: options.Preprocess = None,
+    precision: options.Precision = None,
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     check_choice("format", form, FORMS)
     process.set_up(device)
     sources = expand(inputs)
-    options.check_output(out, model, *sources)
-    classifier, name = options.read_model(model, preprocess)
+    options.check_output(out, *model or (), *sources)
+    classifier, name = options.read_model(model, preprocess, precision)
     say(f"Model: {name}")
     failed, table = False, io.StringIO()
     writer = csv.writer(table, lineterminator="\n")

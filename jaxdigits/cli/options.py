@@ -11,30 +11,59 @@ from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.load import load_data
 from jaxdigits.errors import SettingError
+from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.model_file import READY_MADE, load
+from jaxdigits.storage.ensemble import Ensemble
+from jaxdigits.storage.model_file import READY_MADE, load_together
 
 Data = Annotated[str | None, Option(help="mnist, fashion-mnist, kmnist, svhn, tfds:NAME, or a file or folder.")]
 Groups = Annotated[
     str | None,
     Option(help="Keep related images on one side of a split: a column's name, a pattern for file names, or none."),
 ]
-Device = Annotated[str | None, Option(help="cpu, gpu or tpu. By default, the fastest that JAX finds.")]
+Device = Annotated[
+    str | None, Option(help="cpu, gpu or tpu. By default, the fastest that JAX finds. Training uses all of the kind.")
+]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="The source of all randomness.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 ModelOrReadyMade = Annotated[
     Path | None, Option(help="A model file, or a run's folder. By default, the ready-made digit model.")
 ]
+Models = Annotated[
+    list[Path] | None,
+    Option(
+        help="A model file, or a run's folder. Several, or a sweep's folder, make an ensemble. "
+        "By default, the ready-made digit model."
+    ),
+]
+Precision = Annotated[str | None, Option(help="float32 (the default) or bfloat16.")]
+RecipeName = Annotated[str | None, Option(help="See jaxdigits list. By default, the one that suits the data.")]
+Hidden = Annotated[str | None, Option(help="The sizes of the hidden dense layers, such as 128,64.")]
+Activation = Annotated[str | None, Option(help="relu, sigmoid or tanh.")]
+Init = Annotated[str | None, Option(help="he, glorot or uniform:LOW,HIGH.")]
+Epochs = Annotated[float | None, Option(help="Passes over the data. Fractions are allowed.")]
+BatchSize = Annotated[str | None, Option(help="Images in each step, or full.")]
+Validation = Annotated[float | None, Option(help="The share of the training images to hold out.")]
 Preprocess = Annotated[
     str | None, Option(help="ink (find the writing) or fit (stretch the picture), instead of what suits the model.")
 ]
 ModelNameOrFile = Annotated[str, Option(help="A network's name (see jaxdigits list), or a model file.")]
 
 
-def read_model(path: Path | None, preprocess: str | None = None) -> tuple[Classifier, str]:
-    """The model, and the name to report it by."""
-    classifier = load(path or READY_MADE)
-    return replace(classifier, preprocessing=preprocess or classifier.preprocessing), str(path or "ready-made digits")
+def read_model(
+    paths: list[Path] | None, preprocess: str | None = None, precision: str | None = None
+) -> tuple[Classifier, str]:
+    """The model or the ensemble, and the name to report it by."""
+    classifier = load_together(paths or [READY_MADE]).in_precision(precision or "float32")
+    name = " + ".join(map(str, paths or ())) or "ready-made digits"
+    if isinstance(classifier, Ensemble):
+        name += f" (an ensemble of {len(classifier.members)})"
+    return replace(classifier, preprocessing=preprocess or classifier.preprocessing), name
+
+
+def check_model(model: str) -> None:
+    if model not in NETWORKS and not Path(model).exists():
+        raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
 
 
 def read_data(source: str, shape: Shape | None = None, groups: str | None = None) -> Dataset:

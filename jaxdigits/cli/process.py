@@ -6,10 +6,9 @@ import platform
 import shutil
 import signal
 import sys
-import threading
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,9 +43,10 @@ def set_up(device: str | None = None) -> str:
         return jax.default_backend()
     check_choice("device", device, INSTALL_HINTS)
     try:
-        jax.config.update("jax_default_device", jax.devices(device)[0])
+        jax.devices(device)
     except RuntimeError:
         raise InputError(f"JAX finds no {device.upper()}. {INSTALL_HINTS[device]}, or leave out --device.") from None
+    jax.config.update("jax_default_device", device)
     return device
 
 
@@ -74,17 +74,32 @@ def _cache_compilations() -> None:
     warnings.showwarning = mend_cache
 
 
-@contextmanager
-def stop_on_interrupt() -> Iterator[Callable[[], bool]]:
-    """Turn the first Ctrl-C into a request to stop. A second one interrupts at once."""
-    requested = threading.Event()
+def describe_devices(platform: str) -> str:
+    count, processes = jax.device_count(platform), jax.process_count()
+    return platform if count == 1 else f"{count} {platform} devices" + f" in {processes} processes" * (processes > 1)
 
-    def request(*_: object) -> None:
-        requested.set()
+
+class Stop:
+    """Called, it says whether a stop was requested. `status` is the exit status for that signal."""
+
+    requested, status = False, 128 + signal.SIGINT
+
+    def __call__(self) -> bool:
+        return self.requested
+
+
+@contextmanager
+def stop_on_signal() -> Iterator[Stop]:
+    """Turn Ctrl-C and SIGTERM into a request to stop. A second Ctrl-C interrupts at once."""
+    stop = Stop()
+
+    def request(number: int, _: object) -> None:
+        stop.requested, stop.status = True, 128 + number
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    previous = signal.signal(signal.SIGINT, request)
+    previous = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield requested.is_set
+        yield stop
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

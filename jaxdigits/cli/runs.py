@@ -3,24 +3,29 @@
 import itertools
 import json
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import jax
+
+from jaxdigits.cli import cluster
+from jaxdigits.cli.job import JOB, Job
 from jaxdigits.cli.terminal import say
-from jaxdigits.errors import InputError, reading
+from jaxdigits.errors import InputError, needing, reading
 from jaxdigits.reports.metrics import Evaluation
 from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.files import to_json, write_atomically
+from jaxdigits.storage.files import remove_leftovers, to_json, write_atomically
 from jaxdigits.storage.model_file import FILE_NAME
+from jaxdigits.training.loop import Progress
 
-METRICS = "metrics.jsonl"
+METRICS, CHECKPOINT, BOARD, TABLE = "metrics.jsonl", "checkpoint.safetensors", "tensorboard", "sweep.csv"
 
 
 @contextmanager
-def claim(out: Path | None, name: str) -> Iterator[Path]:
-    """A writable folder that no other run has. Creating the metrics file is what claims it."""
+def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
+    """A writable folder that no other run has. Creating `marker` claims it. A run that saved nothing gives it back."""
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):
         folder = out or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
@@ -29,32 +34,81 @@ def claim(out: Path | None, name: str) -> Iterator[Path]:
         new = not folder.exists()
         folder.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
-            if not (folder / FILE_NAME).exists():
-                (folder / METRICS).touch(exist_ok=False)
+            if not any((folder / file).exists() for file in (FILE_NAME, METRICS, CHECKPOINT, JOB, TABLE)):
+                (folder / marker).touch(exist_ok=False)
                 break
         if out:
-            raise InputError(f"{out} holds another run. Choose a new folder with --out.")
+            raise InputError(f"{out} holds another run. Choose a new folder with --out, or go on with --resume.")
     try:
         yield folder
     finally:
-        if not (folder / FILE_NAME).exists():
-            with suppress(OSError):
-                (folder / METRICS).unlink()
+        with suppress(OSError):
+            if not (any(folder.glob("checkpoint*.safetensors")) or (folder / marker).stat().st_size):
+                (folder / marker).unlink()
+                (folder / JOB).unlink(missing_ok=True)
                 if new:
                     folder.rmdir()
+
+
+def resumable(folder: Path) -> bool:
+    """Whether the run has its own weights, and no longer needs those that it began from."""
+    return (folder / CHECKPOINT).exists() and not any(folder.glob("checkpoint-fold-*"))
+
+
+@contextmanager
+def folder_for(
+    job: Job, out: Path | None, resume: Path | None, board: bool
+) -> Iterator[tuple[Path, Callable[[Progress], None]]]:
+    """The run's folder, and a callback that logs its records. Of several processes, only the first writes."""
+    if jax.process_index():
+        yield Path(cluster.from_first("")), lambda _: None
+        return
+    if board:
+        with needing("tensorboardX", "--tensorboard"):
+            from tensorboardX import SummaryWriter
+    with nullcontext(resume) if resume else claim(out, job.recipe.name) as folder:
+        if resume:
+            remove_leftovers(folder)
+        else:
+            job.write(folder)
+        cluster.from_first(str(folder))
+        with SummaryWriter(str(folder / BOARD), purge_step=0) if board else nullcontext() as writer:
+            yield folder, _logger(folder, writer)
+
+
+def _logger(folder: Path, board: Any) -> Callable[[Progress], None]:
+    """A resumed run begins its log anew from the checkpoint's history, which drops whatever came after that."""
+    written = 0
+
+    def log(progress: Progress) -> None:
+        nonlocal written
+        if not (records := progress.history[written:]):
+            return
+        with (folder / METRICS).open("a" if written else "w", encoding="utf-8") as file:
+            file.writelines(f"{to_json(record)}\n" for record in records)
+        written += len(records)
+        for record in records if board else ():
+            for name, value in record.items():
+                if name not in ("step", "epoch") and value is not None:
+                    board.add_scalar(name, value, record["step"])
+
+    return log
 
 
 def write_history(folder: Path, history: list[Any]) -> None:
     write_atomically(folder / METRICS, "".join(f"{to_json(record)}\n" for record in history).encode())
 
 
-def write_report(path: Path, model_path: Path, classifier: Classifier, result: Evaluation) -> None:
-    """The curves come from the metrics file beside the model, if there is one."""
+def read_history(model: Path) -> list[Any]:
+    """The records in the metrics file beside a model, if there is one."""
+    metrics = (model if model.is_dir() else model.parent) / METRICS
+    with reading(metrics, "a run's metrics"):
+        return list(map(json.loads, metrics.read_text("utf-8").splitlines())) if metrics.exists() else []
+
+
+def write_report(path: Path, title: str, history: list[Any], classifier: Classifier, result: Evaluation) -> None:
     from jaxdigits.reports.page import html_report  # matplotlib takes half a second to import
 
-    metrics = (model_path if model_path.is_dir() else model_path.parent) / METRICS
-    with reading(metrics, "a run's metrics"):
-        history = list(map(json.loads, metrics.read_text("utf-8").splitlines())) if metrics.exists() else []
     record, recipe = classifier.training, classifier.training.get("recipe", {})
     facts = {
         "Recipe": recipe.get("name"),
@@ -65,8 +119,6 @@ def write_report(path: Path, model_path: Path, classifier: Classifier, result: E
         "Seed": record.get("seed"),
         "Input": "x".join(map(str, classifier.model.input_shape)),
     }
-    page = html_report(
-        str(model_path), {name: fact for name, fact in facts.items() if fact is not None}, history, result
-    )
+    page = html_report(title, {name: fact for name, fact in facts.items() if fact is not None}, history, result)
     write_atomically(path, page.encode(errors="replace"))
     say(f"Wrote {path}")

@@ -1,13 +1,10 @@
 """The model and the real images that `gradcheck` and `explain` work on."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 
 from jaxdigits.cli import options
 from jaxdigits.data.dataset import Split, positions_in
-from jaxdigits.errors import SettingError
 from jaxdigits.nn.model import init
 from jaxdigits.nn.statistics import update_statistics
 from jaxdigits.nn.zoo import NETWORKS, get_model
@@ -22,8 +19,7 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
 
     Without `data`, a saved model gets the known set that it was trained on. Otherwise MNIST stands in.
     """
-    if model not in NETWORKS and not Path(model).exists():
-        raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
+    options.check_model(model)
     saved = None if model in NETWORKS else load(model)
     source = data or (saved and saved.training.get("data"))
     dataset = options.read_data(source or "mnist")

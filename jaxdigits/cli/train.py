@@ -1,193 +1,105 @@
 """`jaxdigits train`"""
 
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
+import jax
 import typer
 from typer import Option
 
-from jaxdigits.cli import options, process, runs
-from jaxdigits.cli.terminal import plain, print_json, progress_bar, say, shell_command
+from jaxdigits.cli import cluster, options, outcome, process, runs
+from jaxdigits.cli.job import Job, new_job, resumed_job
+from jaxdigits.cli.terminal import progress_bar, say
 from jaxdigits.data import splits
-from jaxdigits.data.dataset import Dataset
-from jaxdigits.errors import SettingError, check_choice
-from jaxdigits.nn import edits
-from jaxdigits.nn.model import count_params
-from jaxdigits.nn.zoo import NETWORKS, get_model
-from jaxdigits.reports.metrics import Evaluation, evaluate
-from jaxdigits.storage.classifier import softmax
+from jaxdigits.errors import SettingError
+from jaxdigits.nn.edits import with_classes
 from jaxdigits.storage.model_file import FILE_NAME, save
-from jaxdigits.training.auto import adapt, input_shape
-from jaxdigits.training.fit import Run, fit
+from jaxdigits.training.calibration import temperature
+from jaxdigits.training.fit import CHECKPOINT_SECONDS, Run, fit
 from jaxdigits.training.folds import CrossValidation, cross_validate
 from jaxdigits.training.loop import Progress
-from jaxdigits.training.recipe import Recipe
-from jaxdigits.training.recipes import get_recipe, recipe_for
 
-OUTCOMES = {
-    "completed": (0, ""),
-    "target_reached": (0, "The target accuracy was reached."),
-    "target_missed": (1, "The target accuracy was not reached. Try more --epochs or a larger model."),
-    "non_finite_loss": (1, "The loss stopped being finite. The last good model is kept. Try a lower --lr."),
-    "interrupted": (130, "Interrupted. The model so far is kept."),
-}
+HOSTS = "Several hosts (found by themselves under SLURM and on a TPU pod)"
 
 
 def command(
-    recipe: Annotated[str | None, Option(help="See jaxdigits list. By default, the one that suits the data.")] = None,
+    recipe: options.RecipeName = None,
     data: options.Data = None,
-    model: Annotated[str | None, Option(help="A network to use instead, adapted to the data's shape.")] = None,
-    hidden: Annotated[str | None, Option(help="The sizes of the hidden dense layers, such as 128,64.")] = None,
-    activation: Annotated[str | None, Option(help="relu, sigmoid or tanh.")] = None,
-    init: Annotated[str | None, Option(help="he, glorot or uniform:LOW,HIGH.")] = None,
+    model: Annotated[
+        str | None, Option(help="A network to use instead, adapted to the data; or a saved model to fine-tune.")
+    ] = None,
+    hidden: options.Hidden = None,
+    activation: options.Activation = None,
+    init: options.Init = None,
     l2: Annotated[float | None, Option(min=0, help="The weight of the kernels' squared sum in the loss.")] = None,
-    epochs: Annotated[float | None, Option(help="Passes over the data. Fractions are allowed.")] = None,
+    epochs: options.Epochs = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
-    batch_size: Annotated[str | None, Option(help="Images in each step, or full.")] = None,
+    batch_size: options.BatchSize = None,
     target_accuracy: Annotated[
         float | None, Option(help="Stop at this accuracy. Without --epochs, try up to 63 times the recipe's epochs.")
     ] = None,
     target_on: Annotated[str | None, Option(help="train (the default) or validation.")] = None,
-    validation: Annotated[float | None, Option(help="The share of the training images to hold out.")] = None,
+    validation: options.Validation = None,
     groups: options.Groups = None,
     folds: Annotated[int | None, Option(min=2, help="Cross-validate first, then train on everything.")] = None,
     gradients: Annotated[str | None, Option(help="auto (jax.grad) or manual (the hand-derived formulas).")] = None,
-    seed: options.Seed = 0,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="Of weights, order and noise; 0 by default.")] = None,
+    precision: options.Precision = None,
+    preprocess: options.Preprocess = None,
     device: options.Device = None,
     out: Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")] = None,
+    resume: Annotated[Path | None, Option(help="Go on with the run in this folder. No other option is needed.")] = None,
+    checkpoint_seconds: Annotated[float, Option(min=0, help="The time between checkpoints.")] = CHECKPOINT_SECONDS,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also write the metrics for TensorBoard.")] = False,
     report: Annotated[bool, Option("--report", help="Also write report.html.")] = False,
     as_json: options.Json = False,
+    coordinator: Annotated[str | None, Option(help="HOST:PORT of process 0.", rich_help_panel=HOSTS)] = None,
+    processes: Annotated[int | None, Option(min=1, help="How many there are.", rich_help_panel=HOSTS)] = None,
+    process_id: Annotated[int | None, Option(min=0, help="This one's number, from 0.", rich_help_panel=HOSTS)] = None,
 ) -> None:
-    given = {
-        "init": init,
-        "epochs": epochs,
-        "learning_rate": lr,
-        "batch_size": int(batch_size) if batch_size and batch_size.isdecimal() else batch_size,
-        "target_accuracy": target_accuracy,
-        "target_on": target_on,
-        "validation": validation,
-        "gradients": gradients,
-    }
-    settings = {name: value for name, value in given.items() if value is not None}
-    sizes, device = _sizes(hidden), process.set_up(device)
-    chosen, dataset = _choose(recipe, settings, model, data, groups)
-    assert chosen.model is not None
-    network = edits.with_l2(edits.with_activation(edits.with_hidden(chosen.model, sizes), activation), l2)
-    chosen = adapt(replace(chosen, model=network), dataset)
-    say(
-        f"Recipe {chosen.name} on {dataset.name}: {len(dataset.train):,} images, {len(dataset.class_names)} classes, "
-        f"input {'x'.join(map(str, network.input_shape))}, {count_params(network):,} parameters, on {device}"
-    )
-
-    with runs.claim(out, chosen.name) as folder:
-        with process.stop_on_interrupt() as should_stop:
-            run, crossed = _train(chosen, dataset, folds, seed, should_stop)
-            save(run, path := folder / FILE_NAME)
-        runs.write_history(folder, run.history)
-    test = _test(run, dataset, crossed)
-    if report and run.stop_reason != "non_finite_loss":
-        runs.write_report(folder / "report.html", path, run, test or evaluate(run, dataset))
-
-    every = [run, *(other for other in (crossed.runs if crossed else []) if other is not run)]
-    summary = {
-        "test_accuracy": test.accuracy if test else None,
-        "validation_accuracy": run.validation_accuracy,
-        "train_seconds": sum(each.train_seconds for each in every),
-        "compile_seconds": sum(each.compile_seconds for each in every),
-        "device": device,
-        "stop_reason": run.stop_reason,
-        "model_path": str(path),
-        **({"fold_accuracies": crossed.fold_accuracies} if crossed else {}),
-    }
-    status, message = OUTCOMES[run.stop_reason]
-    if message:
-        say(message)
-    _print(summary, run, test, as_json)
-    raise typer.Exit(status)
+    given = dict(locals())
+    for free in ("device", "out", "resume", "checkpoint_seconds", "tensorboard", "report", "as_json", *cluster.OPTIONS):
+        del given[free]  # the rest decide the result
+    if resume and out and out.resolve() != resume.resolve():
+        raise SettingError("A resumed run stays in its folder. Leave out --out.")
+    with cluster.joined(coordinator, processes, process_id, device):
+        device = process.set_up(device)
+        job = resumed_job(resume, given, runs.resumable(resume)) if resume else new_job(given)
+        job.announce(process.describe_devices(device))
+        board = tensorboard or bool(resume and (resume / runs.BOARD).is_dir())
+        with runs.folder_for(job, out, resume, board) as (folder, log), process.stop_on_signal() as stop:
+            run, crossed = _train(job, folder, log, checkpoint_seconds=checkpoint_seconds, should_stop=stop)
+            if jax.process_index() == 0:
+                save(replace(run, preprocessing=job.given.get("preprocess", run.preprocessing)), folder / FILE_NAME)
+                runs.write_history(folder, run.history)
+        if jax.process_index() == 0:
+            outcome.tell(job, folder, run, crossed, device, report, as_json)
+    raise typer.Exit(stop.status if run.stop_reason == "interrupted" else outcome.OUTCOMES[run.stop_reason][0])
 
 
-def _sizes(hidden: str | None) -> list[int] | None:
-    words = (hidden or "").replace(",", " ").split()
-    if not all(word.isdecimal() and int(word) for word in words):
-        raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {hidden!r}.")
-    return None if hidden is None else list(map(int, words))
-
-
-def _choose(
-    name: str | None, settings: dict[str, Any], model: str | None, data: str | None, groups: str | None
-) -> tuple[Recipe, Dataset]:
-    """The recipe, with its model, and the data. Each implies the other."""
-    recipe = get_recipe(name or "mnist", **settings)  # refuses bad settings before any data is read
-    if model:
-        check_choice("model", model, NETWORKS)
-    if not (source := data or recipe.data):
-        raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
-    own_shape = recipe.model.input_shape if name and recipe.model and not model else None
-    dataset = options.read_data(source, own_shape, groups)
-    recipe = get_recipe(name or recipe_for(dataset, model), **settings)
-    if model:
-        recipe = replace(recipe, model=get_model(model, input_shape=input_shape(dataset)))
-    return adapt(recipe, dataset), dataset
-
-
-def _train(
-    recipe: Recipe, data: Dataset, folds: int | None, seed: int, should_stop: Callable[[], bool]
-) -> tuple[Run, CrossValidation | None]:
+def _train(job: Job, folder: Path, log: Callable[[Progress], None], **more: Any) -> tuple[Run, CrossValidation | None]:
+    recipe, data, folds, crossed = job.recipe, job.data, job.given.get("folds"), None
     with progress_bar() as update:
 
         def show(progress: Progress) -> None:
             fold = "" if progress.fold is None else f"fold {progress.fold + 1}/{folds}  "
             update(f"{fold}loss {progress.loss:.3f}  accuracy {progress.accuracy:.1%}", progress.step, progress.steps)
+            if progress.fold is None:
+                log(progress)
 
-        crossed = None
+        assert recipe.model is not None
+        start = job.start and replace(job.start, model=with_classes(recipe.model, job.start.model.classes))
+        more |= {"seed": job.given.get("seed", 0), "start": start, "on_progress": show}
         if folds:
             say(f"Split: {folds} folds of the training images, {splits.describe(data.train)}")
-            crossed = cross_validate(recipe, data, folds, seed=seed, on_progress=show, should_stop=should_stop)
+            crossed = cross_validate(recipe, data, folds, checkpoints=folder, **more)
             if crossed.accuracy is None:
                 return crossed.runs[-1], crossed
-            recipe = replace(
-                recipe, validation=recipe.validation or (None if recipe.target_on == "validation" else 0.0)
-            )
-        run = fit(recipe, data, seed=seed, on_progress=show, should_stop=should_stop)
-    if not folds:
-        say(f"Split: {_split(run, data)}")
+            share = recipe.validation or (None if recipe.target_on == "validation" else 0.0)
+            recipe = replace(recipe, validation=share, calibrate=False)
+        run = fit(recipe, data, checkpoint=folder / runs.CHECKPOINT, **more)
+    if crossed and not run.validation:
+        run = replace(run, temperature=temperature(crossed.logits, data.train.labels))
     return run, crossed
-
-
-def _split(run: Run, data: Dataset) -> str:
-    parts = [f"{run.training['images']:,} for training"]
-    if run.validation:
-        how = "the data's own" if data.validation else f"{splits.describe(data.train)}, seed {run.training['seed']}"
-        parts.append(f"{len(run.validation):,} for validation ({how})")
-    if data.test:
-        parts.append(f"{len(data.test):,} for testing (the data's own)")
-    return ", ".join(parts)
-
-
-def _test(run: Run, data: Dataset, crossed: CrossValidation | None) -> Evaluation | None:
-    if run.stop_reason == "non_finite_loss" or (crossed and crossed.accuracy is None):
-        return None
-    if crossed:
-        return Evaluation(data.class_names, data.train, softmax(crossed.logits), "images, each held out in one fold")
-    return evaluate(run, data) if data.test else None
-
-
-def _print(summary: dict[str, Any], run: Run, test: Evaluation | None, as_json: bool) -> None:
-    program = ("python", "infer.py") if Path(sys.argv[0]).name == "train.py" else ("jaxdigits", "infer")
-    hint = f"Try it: {shell_command(*program, '--model', summary['model_path'], 'IMAGE')}"
-    if as_json:
-        say(hint)
-        return print_json(summary)
-    print(f"Trained in {summary['train_seconds']:.1f} s, after {summary['compile_seconds']:.1f} s of compilation")
-    if run.history:
-        print(f"Training accuracy over the last steps: {run.history[-1]['accuracy']:.2%}")
-    if run.validation_accuracy is not None:
-        print(f"Validation accuracy: {run.validation_accuracy:.2%}")
-    if summary.get("fold_accuracies"):
-        print(f"Folds: {' '.join(f'{accuracy:.1%}' for accuracy in summary['fold_accuracies'])}")
-    if test:
-        print(f"Test accuracy: {test}")
-    print(f"Saved {plain(summary['model_path'])}\n{hint}")

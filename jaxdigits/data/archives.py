@@ -1,22 +1,47 @@
 """Files of named arrays: NumPy's .npz and .npy, and SVHN's .mat."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
 
-from jaxdigits.data.found import PART_WORDS, Found, check_size, log
+from jaxdigits.data.found import PART_WORDS, SMALLEST_MAP, Found, check_size, log
 from jaxdigits.errors import InputError, reading
 
 IMAGES, LABELS, GROUPS = ("x", "images", "data"), ("y", "labels", "target"), ("groups",)
 
 
+def holds_labels(path: Path) -> bool:
+    return path.suffix.lower() == ".npy" and bool(set(_words(path)) & set(LABELS))
+
+
 def read_npy(path: Path) -> Found:
+    """Images, with the labels file that is named alike if there is one: x_train.npy and y_train.npy, say."""
+    if holds_labels(path):
+        raise InputError(f"{path} holds labels, by its name. Name the images file, or the folder of both.")
+    stem = [word for word in _words(path) if word not in IMAGES]
+    labels = [
+        other
+        for other in sorted(path.parent.glob("*.[nN][pP][yY]"))
+        if holds_labels(other) and [word for word in _words(other) if word not in LABELS] == stem
+    ]
+    return Found(_array(path), _array(labels[0]) if labels else None)
+
+
+def _words(path: Path) -> list[str]:
+    return re.findall(r"[^\W_]+", path.stem.lower())
+
+
+def _array(path: Path) -> np.ndarray:
+    """Large uint8 arrays stay on disk."""
     with reading(path, "a NumPy array"):
         array = np.lib.format.open_memmap(path, "r")
+    if array.dtype == np.uint8 and array.nbytes >= SMALLEST_MAP:
+        return array
     check_size(array.shape, array.itemsize, path)
-    return Found(np.array(array))
+    return np.array(array)
 
 
 def read_npz(path: Path, groups: str | None) -> dict[str, Found]:

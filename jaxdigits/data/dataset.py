@@ -93,9 +93,9 @@ class Dataset:
 
 def positions_in(names: Sequence[str], labels: np.ndarray, source: str, owner: str) -> np.ndarray:
     """Match labels to class names by name, never by position."""
-    values, inverse = np.unique(labels, return_inverse=True)
+    values = np.unique(labels)
     index = {name: position for position, name in enumerate(names)}
     if unknown := [str(value) for value in values if str(value) not in index]:
         known = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
         raise InputError(f"{source} has the class {unknown[0]!r}, which the {owner} lacks. Its classes are {known}.")
-    return np.array([index[str(value)] for value in values], np.int32)[inverse]
+    return np.array([index[str(value)] for value in values], np.int32)[values.searchsorted(labels)]

@@ -16,7 +16,8 @@ PART_WORDS = {
     "validation": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing", "t10k", "eval", "holdout"),
 }
-LARGEST_DATA = 8 * 2**30
+LARGEST_DATA = 8 * 2**30  # in memory; a memory map may be of any size
+SMALLEST_MAP = 2**28
 OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
 
 log = logging.getLogger("jaxdigits")
@@ -40,7 +41,7 @@ def check_size(shape: Sequence[int], itemsize: int, source: object) -> None:
 def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] | None = None) -> Dataset:
     """Given `class_names`, numeric labels index them. Otherwise the classes are the labels found in training."""
     labels = {
-        part: _labels(found.labels, f"{name} ({part})") for part, found in parts.items() if found.labels is not None
+        part: as_labels(found.labels, f"{name} ({part})") for part, found in parts.items() if found.labels is not None
     }
     if not labels or ("train" in parts and "train" not in labels):
         raise InputError(f"{name} has images but no labels. They can be classified, but not trained on or scored.")
@@ -59,9 +60,7 @@ def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] |
             values = positions_in(names, values, source, "training data")
         if found.groups is not None and found.groups.shape != values.shape:
             raise InputError(f"{source} has {len(values):,} labels, but its groups have shape {found.groups.shape}.")
-        splits[part] = Split(
-            as_uint8(as_images(found.images, source)), values.astype(np.int32), found.groups, found.files, found.ids
-        )
+        splits[part] = Split(as_uint8(as_images(found.images, source)), values, found.groups, found.files, found.ids)
     data = Dataset(splits["train"], splits.get("test"), names, splits.get("validation"), name)
     data.check()
     _check_apart(data)
@@ -73,8 +72,8 @@ def _natural(label: object) -> tuple[int, int, str]:
     return (0, int(text), text) if text.isdecimal() else (1, 0, text)
 
 
-def _labels(labels: np.ndarray, source: str) -> np.ndarray:
-    """(N,) of int64 or str, from a column, one-hot rows or whole floats."""
+def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
+    """(N,) of int32 or str, from a column, one-hot rows or whole floats."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
@@ -85,12 +84,14 @@ def _labels(labels: np.ndarray, source: str) -> np.ndarray:
         raise InputError(f"Image {absent[0]} of {source} has no label.")
     if labels.dtype.kind not in "biuf":
         return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
+    if labels.dtype.kind in "iu" and labels.min(initial=0) >= 0 and int(labels.max(initial=0)) < 2**31:
+        return labels.astype(np.int32)
     numbers = labels.astype(np.float64)
     if len(bad := np.flatnonzero(~((numbers >= 0) & (numbers < 2**31) & (numbers == np.floor(numbers))))):
         raise InputError(
             f"Image {bad[0]} of {source} has label {numbers[bad[0]]:g}. A label is a name or a whole number from 0."
         )
-    return numbers.astype(np.int64)
+    return numbers.astype(np.int32)
 
 
 def _check_apart(data: Dataset) -> None:

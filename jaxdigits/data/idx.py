@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdigits.data.found import Found, check_size
+from jaxdigits.data.found import SMALLEST_MAP, Found, check_size
 from jaxdigits.errors import InputError
 
 NAME = re.compile(r"(?P<stem>.*?)[-_.]?(?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?", re.IGNORECASE)
@@ -52,6 +52,8 @@ def _array(path: Path) -> np.ndarray:
             )
             if not 0 < size <= path.stat().st_size * (DEFLATE_RATIO if zipped else 1):
                 raise mismatch
+            if not zipped and dtype == np.uint8 and SMALLEST_MAP <= size == path.stat().st_size - raw.tell():
+                return np.memmap(path, dtype, "r", raw.tell(), shape)
             check_size(shape, dtype.itemsize, path)
             if len(body := file.read(size + 1)) != size:
                 raise mismatch

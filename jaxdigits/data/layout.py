@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from jaxdigits.data import idx
+from jaxdigits.data import archives, idx
 from jaxdigits.data.found import PART_WORDS, log
 from jaxdigits.data.pictures import is_junk
 from jaxdigits.errors import InputError
@@ -48,7 +48,8 @@ def find_parts(path: Path) -> dict[str, Path]:
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """The subfolders and the files of images. Kaggle's MNIST repeats each IDX file in a folder of the same name."""
     entries = sorted(entry for entry in folder.iterdir() if not is_junk(entry))
-    files = [entry for entry in entries if is_data_file(entry) and entry.is_file() and not idx.holds_labels(entry)]
+    files = [entry for entry in entries if is_data_file(entry) and entry.is_file()]
+    files = [file for file in files if not (idx.holds_labels(file) or archives.holds_labels(file))]
     return [entry for entry in entries if entry.is_dir() and not (files and idx.NAME.fullmatch(entry.name))], files
 
 

@@ -29,13 +29,15 @@ def load_data(
     source: str | PathLike[str] | Pair,
     *,
     test: Pair | None = None,
+    validation: Pair | None = None,
     class_names: Sequence[str] | None = None,
     groups: str | ArrayLike | None = None,
     shape: Shape | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Dataset:
-    """Read a known name, "tfds:NAME", a file, a folder, or arrays `(images, labels)` with optional `test` arrays.
+    """Read a known name, "tfds:NAME", a file, a folder, or arrays `(images, labels)`.
 
+    `test` and `validation` are further pairs of arrays.
     `groups` keeps related images on one side of every split. It is an array with a value for each
     training image, a column or array name, a regular expression on file names, or "none".
     With `shape` (H, W, C), images are fitted to it as they are read.
@@ -53,8 +55,7 @@ def load_data(
         elif source in REMOTES:
             path, class_names = download(name, on_progress), class_names or REMOTES[name].class_names
         parts = _read_path(path, shape, named, on_progress)
-    if test is not None:
-        parts["test"] = _pair(test)
+    parts |= {part: _pair(pair) for part, pair in (("test", test), ("validation", validation)) if pair is not None}
     first = "train" if "train" in parts else next(iter(parts))
     if groups is not None and named is None:
         parts[first] = parts[first]._replace(
@@ -66,6 +67,11 @@ def load_data(
         raise InputError(f"{name} has no column or array {named!r} to group by.")
     data = assemble(parts, name, class_names)
     return data if shape is None else data.fitted(shape)
+
+
+def is_known(source: str) -> bool:
+    """Whether it is a name, as opposed to a path."""
+    return source in ("mnist", *REMOTES) or source.startswith("tfds:")
 
 
 def read_images(path: Path) -> np.ndarray:

@@ -18,7 +18,7 @@ def as_images(array: ArrayLike, source: str) -> np.ndarray:
     Takes (N, H, W), channels first or last, and flat rows of square grey images. The range is read
     from the largest value: 0 to 1, 0 to 255, or 0 to 65,535 in a 16-bit array.
     """
-    images = _layout(np.asarray(array), source)
+    images = channels_last(np.asarray(array), source)
     if images.dtype.kind not in "biuf":
         raise InputError(f"The pixels of {source} must be numbers, not {images.dtype}.")
     low, high = float(images.min()), float(images.max())
@@ -43,7 +43,7 @@ def as_uint8(images: np.ndarray) -> np.ndarray:
     return levels.round(out=levels).astype(np.uint8, order="C")
 
 
-def _layout(array: np.ndarray, source: str) -> np.ndarray:
+def channels_last(array: np.ndarray, source: str) -> np.ndarray:
     if not array.size:
         raise InputError(f"{source} holds no images.")
     if array.ndim == 2 and (side := math.isqrt(array.shape[1])) > 1 and side**2 == array.shape[1]:

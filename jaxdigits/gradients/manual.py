@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxdigits.errors import InputError
 from jaxdigits.nn.forward import check_batch
 from jaxdigits.nn.layer import Params, Weights
-from jaxdigits.nn.model import Model, Stage, activations, stages
+from jaxdigits.nn.model import Model, Stage, activations, in_precision, stages
 from jaxdigits.nn.objective import cross_entropy, cross_entropy_backward, penalty
 
 
@@ -28,10 +28,11 @@ def backpropagate(
     values = activations(model, params, images, key)
     slopes = [cross_entropy_backward(values[-1], labels, smoothing)]
     grads = {}
-    for stage, x in reversed(list(zip(stages(model, params, key), values, strict=False))):
-        dx, grads[stage.name] = layer_backward(stage, x, slopes[0])
+    for stage, x in reversed(list(zip(stages(model, in_precision(model, params), key), values, strict=False))):
+        dx, grads[stage.name] = layer_backward(stage, x, slopes[0].astype(x.dtype))
         slopes.insert(0, dx)
-    return Trace(values, slopes, {name: grads[name] for name in params})
+    kept = jax.tree.map(lambda grad, array: grad.astype(array.dtype), {name: grads[name] for name in params}, params)
+    return Trace(values, slopes, kept)
 
 
 def layer_backward(stage: Stage, x: Array, dy: Array) -> tuple[Array, Weights]:

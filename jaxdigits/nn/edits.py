@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jaxdigits.errors import InputError, check_choice
+from jaxdigits.errors import InputError, SettingError, check_choice
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU
+from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.linear import Dense, Linear
 from jaxdigits.nn.model import Model
 
@@ -40,13 +41,23 @@ def with_activation(model: Model, name: str | None) -> Model:
     return replace(model, layers=layers)
 
 
+def with_dropout(model: Model, rate: float | None) -> Model:
+    """Set the rate of every dropout layer."""
+    if rate is None:
+        return model
+    if not any(isinstance(layer, Dropout) for layer in model.layers):
+        raise SettingError("The model has no dropout layer whose rate could be set.")
+    layers = [replace(layer, rate=float(rate)) if isinstance(layer, Dropout) else layer for layer in model.layers]
+    return replace(model, layers=layers)
+
+
 def with_l2(model: Model, l2: float | None) -> Model:
     """Set `l2` on the layers that have an L2 term, or on every kernel if none has."""
     if l2 is None:
         return model
     everywhere = all(layer.l2 is None for layer in model.layers if isinstance(layer, Linear))
     layers = [
-        replace(layer, l2=l2) if isinstance(layer, Linear) and (everywhere or layer.l2 is not None) else layer
+        replace(layer, l2=float(l2)) if isinstance(layer, Linear) and (everywhere or layer.l2 is not None) else layer
         for layer in model.layers
     ]
     return replace(model, layers=layers)

@@ -10,8 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdigits.errors import InputError
+from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.layer import Description, Layer, Params, Shape, Weights, check_sizes
+from jaxdigits.nn.normalization import BatchNorm
+
+PRECISIONS = ("float32", "bfloat16")
 
 
 class Model(Description):
@@ -19,14 +22,17 @@ class Model(Description):
 
     The last layer gives one logit for each class. A model is a pytree whose leaves are its
     L2 and dropout rates, so it passes through `jit` like any other argument.
+    With `precision="bfloat16"`, products are taken in bfloat16. Parameters and logits stay float32.
     """
 
     input_shape: Shape
     layers: Sequence[Layer]
+    precision: str = "float32"
     traced = ("layers",)
 
     def __post_init__(self) -> None:
         vars(self).update(input_shape=tuple(self.input_shape), layers=tuple(self.layers))
+        check_choice("precision", self.precision, PRECISIONS)
         try:
             check_sizes(**dict(zip(("height", "width", "channels"), self.input_shape, strict=True)))
         except ValueError:
@@ -62,6 +68,11 @@ class Model(Description):
     def classes(self) -> int:
         return self.shapes[-1][0]
 
+    @property
+    def normalizes(self) -> bool:
+        """Whether evaluation needs `update_statistics` first."""
+        return any(isinstance(layer, BatchNorm) for layer in self.layers)
+
 
 class Stage(NamedTuple):
     """One layer of a model with all that it needs to run."""
@@ -90,14 +101,20 @@ def as_float(images: Array, params: Params) -> Array:
     return images.astype(dtype) / 255 if images.dtype == jnp.uint8 else images.astype(dtype)
 
 
+def in_precision(model: Model, params: Params) -> Params:
+    """The parameters as the plain path computes with them."""
+    return jax.tree.map(lambda array: array.astype(model.precision) if array.dtype == jnp.float32 else array, params)
+
+
 def activations(model: Model, params: Params, images: Array, key: Array | None) -> list[Array]:
     """The plain forward pass: the input, then every layer's output. The last is the logits."""
-    values = [as_float(images, params)]
-    for stage, shape in zip(stages(model, params, key), model.shapes[1:], strict=True):
-        values.append(stage.forward(values[-1]))
+    lowered = in_precision(model, params)
+    values = [as_float(images, lowered)]
+    for stage, shape in zip(stages(model, lowered, key), model.shapes[1:], strict=True):
+        values.append(stage.forward(values[-1]).astype(values[0].dtype))
         if values[-1].shape[1:] != shape:
             raise InputError(f"Layer {stage.name} gave shape {values[-1].shape[1:]}, but its output_shape is {shape}.")
-    return values
+    return [*values[:-1], as_float(values[-1], params)]
 
 
 @partial(jax.jit, static_argnames="scheme")

@@ -30,7 +30,7 @@ class Standardize(Layer):
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = (X - μ) / s, over all axes but the first"""
-        return standardize(x.reshape(len(x), -1), (1,), self.epsilon)[0].reshape(x.shape)
+        return standardize(x.reshape(x.shape[0], -1), (1,), self.epsilon)[0].reshape(x.shape)
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """dX = (dY - mean(dY) - Y ⊙ mean(dY ⊙ Y)) / s"""
@@ -56,16 +56,19 @@ class BatchNorm(Layer):
     def init(self, key: Array, shape: Shape, scheme: str) -> Weights:
         return {"scale": jnp.ones(shape[-1], jnp.float32), "bias": jnp.full(shape[-1], 0.01, jnp.float32)}
 
-    def standardized(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, Array]:
-        """Z as (values, C), and s as (1, C)."""
-        x = x.reshape(-1, x.shape[-1])
-        if key is not None:
-            return standardize(x, (0,), self.epsilon)
+    def check_statistics(self, params: Weights) -> None:
         if "mean" not in params:
             raise InputError(
                 "BatchNorm has no statistics to evaluate with. Pass key=... for training mode, "
                 "or first call params = jaxdigits.update_statistics(model, params, images)."
             )
+
+    def standardized(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, Array]:
+        """Z as (values, C), and s as (1, C)."""
+        x = x.reshape(-1, x.shape[-1])
+        if key is not None:
+            return standardize(x, (0,), self.epsilon)
+        self.check_statistics(params)
         mean, variance = (lax.stop_gradient(params[name][None]) for name in STATISTICS)
         spread = jnp.sqrt(variance + self.epsilon)
         return (x - mean) / spread, spread

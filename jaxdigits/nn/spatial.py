@@ -60,7 +60,7 @@ class Flatten(Layer):
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = X, reshaped"""
-        return x.reshape(len(x), *self.output_shape(x.shape[1:]))
+        return x.reshape(x.shape[0], *self.output_shape(x.shape[1:]))
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """dX = dY, reshaped"""

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 from jaxdigits.nn.forward import check_batch
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, as_float, stages
-from jaxdigits.nn.normalization import BatchNorm
+from jaxdigits.nn.normalization import STATISTICS, BatchNorm
 
 GROUP = 128
 
@@ -18,10 +18,17 @@ def update_statistics(model: Model, params: Params, images: ArrayLike) -> Params
 
     A model with no such layer gets its parameters back unchanged.
     """
-    if not any(isinstance(layer, BatchNorm) for layer in model.layers):
+    if not model.normalizes:
         return params
     measured = _measure(model, params, images)
     return {name: weights | measured.get(name, {}) for name, weights in params.items()}
+
+
+def without_statistics(params: Params) -> Params:
+    return {
+        name: {part: array for part, array in weights.items() if not (name.startswith("norm") and part in STATISTICS)}
+        for name, weights in params.items()
+    }
 
 
 @jax.jit

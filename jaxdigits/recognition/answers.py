@@ -1,6 +1,7 @@
 """A stream of answers for many files, in their order and in flat memory. A bad file does not stop the rest."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -47,18 +48,13 @@ def expand(inputs: Iterable[str]) -> list[str]:
 def answers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
     """One answer for each picture, and for each row of a table or array, which is named "file:1", "file:2", ..."""
     items = (item for source in _counted(sources, on_progress) for item in _inputs(classifier, source))
-    blank = np.zeros(classifier.model.input_shape, np.uint8)
-    while batch := list(islice(items, BATCH)):
-        images = [blank if isinstance(image, InputError) else image for _, image in batch]
-        padding = [blank] * (BATCH - len(batch)) * (len(sources) > BATCH)  # a last batch needs no program of its own
-        found = classify(classifier, np.stack(images + padding))
-        for index, ((name, image), label, doubtful) in enumerate(
-            zip(batch, found.labels, found.doubtful, strict=False)
-        ):
-            if isinstance(image, InputError):
-                yield Answer(name, error=str(image))
-            else:
-                yield Answer(name, label, found.top(index, top), bool(doubtful), seen=image)
+    with ThreadPoolExecutor(1) as model:  # compiles and classifies while the next batch is read
+        model.submit(_answer, classifier, [], top, size := min(len(sources), BATCH))
+        waiting = None
+        while batch := list(islice(items, BATCH)):
+            done, waiting = waiting, model.submit(_answer, classifier, batch, top, size)
+            yield from done.result() if done else ()
+        yield from waiting.result() if waiting else ()
 
 
 def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
@@ -72,6 +68,19 @@ def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progres
         else:
             seen = np.hstack(list(number.digits.inputs)) if number.label else None
             yield Answer(source, number.label, number.top(top), number.doubtful, None, number.places(), seen)
+
+
+def _answer(classifier: Classifier, batch: list[Item], top: int, size: int) -> list[Answer]:
+    """The batch is filled up to `size`, so that a last one needs no program of its own."""
+    blank = np.zeros(classifier.model.input_shape, np.uint8)
+    images = [blank if isinstance(image, InputError) else image for _, image in batch]
+    found = classify(classifier, np.stack(images + [blank] * (size - len(batch))))
+    return [
+        Answer(name, error=str(image))
+        if isinstance(image, InputError)
+        else Answer(name, label, found.top(index, top), bool(doubtful), seen=image)
+        for index, ((name, image), label, doubtful) in enumerate(zip(batch, found.labels, found.doubtful, strict=False))
+    ]
 
 
 def _counted(sources: Sequence[str], on_progress: OnProgress) -> Iterator[str]:

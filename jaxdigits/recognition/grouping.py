@@ -9,9 +9,10 @@ from jaxdigits.recognition.ink import redraw
 from jaxdigits.recognition.row import Piece, joined
 
 MOST_PIECES = 7  # in one digit
-# Costs are on the scale of -log(probability).
-CUT, FRAGMENT, GAP, OVERLAP, WIDTH, DROP = 1.0, 8.0, 12.0, 2.0, 4.0, 8.0
-DOUBT, USUAL_WIDTH, SEAM = 2.0, 1.0, 0.5
+USUAL_WIDTH = 0.85  # of a digit's height
+# Costs, in nats: for the model's doubt; for a cut, and each stroke width that it crosses; for parting strokes that
+# overlap; for each height that a digit is too short, gapped or wide; and for dropping a digit's worth of ink.
+DOUBT, CUT, SEAM, OVERLAP, FRAGMENT, GAP, WIDTH, DROP = 2.0, 0.5, 0.2, 1.5, 8.0, 12.0, 4.0, 8.0
 HOPELESS = 6.0
 
 

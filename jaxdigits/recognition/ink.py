@@ -26,8 +26,9 @@ def writing(pixels: np.ndarray) -> Marks | None:
     if not (ink := ink_map(pixels)).any():
         return None
     marks = find_marks(ink)
-    longest = (marks.boxes[:, 2:] - marks.boxes[:, :2]).max()
-    return marks if longest >= max(SHORTEST, max(ink.shape) / 100) else None
+    heights, widths = (marks.boxes[:, 2:] - marks.boxes[:, :2]).T
+    sliver = marks.at_edge().any(axis=1) & (widths > 6 * heights) & (heights < len(ink) / 8)  # the end of a rule
+    return marks if (heights[~sliver] >= max(SHORTEST, max(ink.shape) / 100)).any() else None
 
 
 def redraw(digit: np.ndarray) -> np.ndarray:

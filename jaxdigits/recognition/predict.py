@@ -10,10 +10,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from jaxdigits.data.pictures import Picture, Upload
-from jaxdigits.errors import InputError
-from jaxdigits.nn import batched
 from jaxdigits.recognition.inputs import from_array, from_picture
-from jaxdigits.storage.classifier import Classifier, softmax
+from jaxdigits.storage.classifier import Classifier
 
 DOUBT = 0.8
 PICTURES = str, PathLike, Upload, Image.Image
@@ -58,9 +56,7 @@ def predict(classifier: Classifier, images: ArrayLike | Picture | Sequence[Pictu
 
 def classify(classifier: Classifier, inputs: np.ndarray) -> Predictions:
     """The same for `inputs` (N, H, W, C) that are in the model's form already."""
-    logits = batched.logits(classifier.model, classifier.params, inputs)
-    if not np.isfinite(logits).all():
-        raise InputError("The model's outputs are not finite, so its training diverged. Train again at a lower rate.")
+    probabilities = classifier.probabilities(inputs)
     blank = (inputs.max(axis=(1, 2, 3)) == 0) & (classifier.preprocessing == "ink")
-    probabilities = softmax(np.where(blank[:, None], 0, logits / classifier.temperature))
+    probabilities[blank] = 1 / len(classifier.class_names)
     return Predictions(classifier.class_names, probabilities, blank, inputs)

@@ -9,8 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxdigits.gradients.explain import Passage
+from jaxdigits.training.sweeps import Sweep
 
 MOST_MAPS = 8
+MOST_SETTINGS = 40
 MOST_FEATURES = 512
 
 
@@ -31,6 +33,25 @@ def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
         axes.legend(frameon=False)
+    return figure
+
+
+def sweep_chart(result: Sweep) -> Figure:
+    """A row for each of the best settings: every seed's validation accuracy, and their mean and spread."""
+    settings = result.settings[:MOST_SETTINGS]
+    figure = Figure((8, 1.2 + 0.3 * len(settings)), layout="constrained")
+    axes, names = figure.subplots(), []
+    for place, setting in enumerate(settings):
+        accuracies = [100 * (run.validation_accuracy or 0) for run in setting.finished]
+        axes.plot(accuracies, [place] * len(accuracies), ".", color="0.6")
+        axes.errorbar(100 * setting.mean, place, xerr=100 * setting.spread, fmt="o", color="C0", capsize=3)
+        values = {"rate": setting.learning_rate, "L2": setting.l2, "dropout": setting.dropout}
+        values["diverged"] = len(setting.runs) - len(accuracies) or None
+        names.append(", ".join(f"{name} {value:g}" for name, value in values.items() if value is not None))
+    axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlabel("Validation accuracy, %: each seed, and the mean with one standard deviation")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
     return figure
 
 

@@ -1,12 +1,13 @@
 """A trained model with all that is needed to use it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from jaxdigits.errors import InputError, check_choice
+from jaxdigits.nn import batched
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
 
@@ -35,6 +36,17 @@ class Classifier:
         check_choice("preprocessing", self.preprocessing, PREPROCESSING)
         if not 0 < self.temperature < math.inf:
             raise InputError(f"The temperature must be above 0, not {self.temperature}.")
+
+    def probabilities(self, inputs: np.ndarray) -> np.ndarray:
+        """(N, classes) for `inputs` (N, H, W, C) that are in the model's form already."""
+        logits = batched.logits(self.model, self.params, inputs)
+        if not np.isfinite(logits).all():
+            raise InputError("The model's outputs are not finite, so its training diverged. Train at a lower rate.")
+        return softmax(logits / self.temperature)
+
+    def in_precision(self, precision: str) -> "Classifier":
+        """The same classifier, computing in "float32" or "bfloat16"."""
+        return replace(self, model=replace(self.model, precision=precision))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

@@ -1,27 +1,24 @@
-"""The model file: one safetensors file, whose metadata describes all but the weights."""
+"""The model file: the weights, with metadata that describes all the rest."""
 
-import hashlib
-import json
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import safetensors.numpy
 
 from jaxdigits.errors import InputError, reading
 from jaxdigits.nn.forward import check_params
 from jaxdigits.nn.layer import Layer
-from jaxdigits.storage import architecture
+from jaxdigits.storage import architecture, envelope
 from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.ensemble import Ensemble, check_single
 from jaxdigits.storage.files import write_atomically
 
-FORMAT_VERSION = 1
-ENTRY = "jaxdigits"
 FILE_NAME = "model.safetensors"
+MEMBER_NAME = "seed-{}.safetensors"
 READY_MADE = Path(__file__).parents[1] / "assets" / "digits" / FILE_NAME
+DETAILS = ("preprocessing", "training", "temperature")
 
 
 def save(classifier: Classifier, path: str | PathLike[str]) -> None:
@@ -30,25 +27,11 @@ def save(classifier: Classifier, path: str | PathLike[str]) -> None:
 
 
 def to_bytes(classifier: Classifier) -> bytes:
-    if not isinstance(classifier, Classifier):
-        raise InputError("Call save(classifier, path) with a Run, or with Classifier(model, params, class_names).")
+    check_single(classifier)
     check_params(classifier.model, classifier.params)
-    tensors = {
-        f"{name}/{part}": np.asarray(array, order="C")  # safetensors scrambles any other order
-        for name, weights in classifier.params.items()
-        for part, array in weights.items()
-    }
-    described = {
-        "version": FORMAT_VERSION,
-        "model": architecture.to_json(classifier.model),
-        "class_names": classifier.class_names,
-        "preprocessing": classifier.preprocessing,
-        "training": classifier.training,
-        "temperature": classifier.temperature,
-    }
-    header = json.loads(json.dumps(described, default=_plain))
-    header["checksum"] = _checksum(header, tensors)
-    return safetensors.numpy.save(tensors, {ENTRY: json.dumps(header)})
+    arrays = {f"{name}/{part}": array for name, weights in classifier.params.items() for part, array in weights.items()}
+    described = {"model": architecture.to_json(classifier.model), "class_names": classifier.class_names}
+    return envelope.pack("model", described | {key: getattr(classifier, key) for key in DETAILS}, arrays)
 
 
 def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = ()) -> Classifier:
@@ -59,37 +42,24 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists():
         raise InputError(f"There is no model file {path}. `jaxdigits train` makes one.")
-    with reading(path, "a jaxdigits model file (it is damaged, or of another kind)"):
-        with safetensors.safe_open(path, "numpy") as file:
-            if ENTRY not in (file.metadata() or {}):
-                raise InputError(f"{path} is a safetensors file, but not a jaxdigits model.")
-            header = json.loads(file.metadata()[ENTRY])
-            if header["version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {header['version']}, newer than {FORMAT_VERSION}. Upgrade jaxdigits."
-                )
-            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        if header.pop("checksum") != _checksum(header, tensors):
-            raise InputError(f"{path} is damaged: its checksum does not match. Restore it from a copy, or train again.")
+    header, tensors = envelope.unpack("model", path)
+    with reading(path, "a jaxdigits model file (it is damaged)"):
         model = architecture.from_json(header["model"], layers)
         params: dict[str, dict[str, Any]] = {}
         for key, array in tensors.items():
             name, part = key.split("/", 1)
             params.setdefault(name, {})[part] = array
         check_params(model, params)
-        details = {key: header[key] for key in ("preprocessing", "training", "temperature")}
-        return Classifier(model, jax.device_put(params), tuple(header["class_names"]), **details)
+        details = {key: header[key] for key in DETAILS}
+        return Classifier(model, jax.device_put(params), tuple(map(str, header["class_names"])), **details)
 
 
-def _plain(value: Any) -> Any:
-    if not hasattr(value, "item"):
-        raise InputError(f"A model file holds numbers, text and tuples of them, and cannot hold {value!r}.")
-    return value.item()
+def load_together(paths: Iterable[Path]) -> Classifier:
+    """One model, or an ensemble of several. A sweep's folder stands for all the members below it."""
+    files = [file for path in paths for file in _members(path) or [path]]
+    return load(files[0]) if len(files) == 1 else Ensemble.of([load(file) for file in files])
 
 
-def _checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for key, array in sorted(tensors.items()):
-        digest.update(json.dumps([key, array.dtype.name, array.shape]).encode())
-        digest.update(array.tobytes())
-    return digest.hexdigest()
+def _members(path: Path) -> list[Path]:
+    name = MEMBER_NAME.format("*")
+    return [] if (path / FILE_NAME).exists() else sorted([*path.glob(name), *path.glob(f"rank-*/{name}")])

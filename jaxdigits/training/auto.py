@@ -20,7 +20,7 @@ from jaxdigits.storage.architecture import check_size
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.recipe import Recipe
 
-PIXEL_BUDGET = 140_000_000  # pixels shown in all: about a minute on two cores
+PIXEL_BUDGET = 140_000_000  # pixels shown in all: under a minute on two cores
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 80
 FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH = 16, 16
 GENTLE = Augmentation(shift=0.1, rotate=10, scale=0.15)  # no mirroring, which would turn a 2 into a 5
@@ -34,12 +34,17 @@ def adapt(recipe: Recipe, data: Dataset) -> Recipe:
     data.check()
     model = recipe.model or network(input_shape(data))
     check_size(model := with_classes(model, len(data.class_names)))
-    recipe = replace(recipe, model=model)
+    return budgeted(replace(recipe, model=model), len(data.train))
+
+
+def budgeted(recipe: Recipe, images: int) -> Recipe:
+    """The recipe with its epochs, batch size and augmentation chosen for that many images."""
+    assert recipe.model is not None
     if recipe.epochs is None:
-        affordable = round(PIXEL_BUDGET / len(data.train) / math.prod(model.input_shape[:2]))
+        affordable = round(PIXEL_BUDGET / images / math.prod(recipe.model.input_shape[:2]))
         recipe = replace(recipe, epochs=min(max(affordable, FEWEST_EPOCHS), MOST_EPOCHS))
     if recipe.batch_size == "auto":
-        fitting = 2 ** int(math.log2(max(len(data.train) / FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH)))
+        fitting = 2 ** int(math.log2(max(images / FEWEST_STEPS_PER_EPOCH, SMALLEST_BATCH)))
         recipe = replace(recipe, batch_size=min(fitting, 128))
     if recipe.augmentation == "auto":
         recipe = replace(recipe, augmentation=GENTLE if (recipe.epochs or 0) >= AUGMENT_FROM_EPOCHS else None)

@@ -13,6 +13,9 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     As in Laplace's rule of succession, one answer in N + 2 is taken to be unknown, so that a few
     right answers do not become certainty. The slope in 1 / T only rises, so bisection finds its zero.
     """
+    if not np.isfinite(logits).all():
+        return 1.0
+    logits = logits.astype(np.float64)
     doubt = 1 / (len(labels) + 2)
     wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * logits.mean()
     low, high = COLDEST, HOTTEST

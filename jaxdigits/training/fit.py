@@ -1,31 +1,35 @@
 """`fit`: from a recipe and data to a trained classifier."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+import optax
 
-from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset, Split
-from jaxdigits.data.downloads import REMOTES
-from jaxdigits.data.found import log
-from jaxdigits.data.mnist_form import looks_like_mnist
-from jaxdigits.errors import InputError, SettingError
+from jaxdigits.data.load import Pair, load_data
+from jaxdigits.errors import SettingError
 from jaxdigits.nn import batched
-from jaxdigits.nn.model import init
+from jaxdigits.nn.layer import Params
+from jaxdigits.storage import architecture
 from jaxdigits.storage.classifier import Classifier
-from jaxdigits.training.auto import adapt
 from jaxdigits.training.calibration import temperature
-from jaxdigits.training.loop import Loop, Progress, Record, StopReason
-from jaxdigits.training.recipe import Recipe
-from jaxdigits.training.timetable import Timetable
+from jaxdigits.training.calls import Method
+from jaxdigits.training.cohort import Cohort
+from jaxdigits.training.loop import Hooks, Loop, Progress, Record, StopReason
+from jaxdigits.training.material import Material, from_batches, from_dataset
+from jaxdigits.training.recipe import Recipe, check_seed
+from jaxdigits.training.resume import Checkpoints
+from jaxdigits.training.step import Loss
+from jaxdigits.training.team import Team
+from jaxdigits.training.transfer import inherited
 
-DEFAULT_SHARE = 0.2
-MOST_HELD_OUT = 5000
-FINGERPRINTS = 100
-CALIBRATION_IMAGES, FEWEST_TO_SPARE = 1000, 1000
+CHECKPOINT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -33,9 +37,11 @@ class Run(Classifier):
     """A trained classifier, with how it came about. `recipe` has every setting filled in."""
 
     recipe: Recipe = field(repr=False)
+    seed: int
     history: list[Record] = field(repr=False)
     stop_reason: StopReason
     validation: Split | None = field(repr=False)
+    validation_loss: float | None
     validation_accuracy: float | None
     train_seconds: float
     compile_seconds: float
@@ -43,87 +49,109 @@ class Run(Classifier):
 
 def fit(
     recipe: Recipe,
-    data: Dataset,
+    data: Dataset | Pair | Iterable[Any],
     *,
     seed: int = 0,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
+    start: Classifier | None = None,
+    validation: Pair | None = None,
+    steps_per_epoch: int | None = None,
+    exclude: np.ndarray | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+    devices: Sequence[Any] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
     should_stop: Callable[[], bool] = lambda: False,
-    exclude: np.ndarray | None = None,
 ) -> Run:
-    """Train on `data.train`, less the validation share and any images under the mask `exclude` (N,).
+    """Train on a `Dataset`, on arrays (images (N, H, W, C), labels (N,)), or on an iterable of such batches.
 
-    Images are fitted to the model's input, and its last layer to the classes. `data.test` is never
-    read. The callbacks run about twice a second.
+    Images are fitted to the model's input, and its last layer to the classes. `data.test` is never read.
+
+    An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
+    `start` is a classifier to fine-tune. Batches take `validation` arrays, and `steps_per_epoch` if they
+    have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint` is written as the run
+    goes, and resumed if it exists. The callbacks run about twice a second.
     """
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
-        raise SettingError(f"The seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")
-    recipe = adapt(recipe, data)
-    if len(data.class_names) < 2:
-        raise InputError(f"{data.name} has only the class {data.class_names[0]!r}. Training needs two or more.")
-    model = recipe.model
-    assert model is not None
-    if recipe.validation is None:
-        needed = not data.validation and (recipe.target_on == "validation" or not (data.test or exclude is not None))
-        recipe = replace(recipe, validation=min(DEFAULT_SHARE, MOST_HELD_OUT / len(data.train)) if needed else 0.0)
-    preprocessing = "ink" if looks_like_mnist(data.train.images) else "fit"
-    fitted = replace(data, test=None).fitted(model.input_shape)
-    members, validation = _divide(fitted, recipe, seed, exclude)
-    unseen = validation
-    if recipe.calibrate and not validation and exclude is None and len(members) >= FEWEST_TO_SPARE:
-        members, unseen = _set_aside(fitted.train, members, min(0.05, CALIBRATION_IMAGES / len(members)), seed)
-    known = data.name if data.name in ("mnist", *REMOTES) or data.name.startswith("tfds:") else None  # never a path
-    record = {"data": known, "recipe": recipe.to_json(), "seed": int(seed), "images": len(members)}
-    if not (data.test or data.validation):  # lets `evaluate` tell these images from unseen ones
-        trained = fitted.train.take(members[:: -(-len(members) // FINGERPRINTS)]).fingerprints()
-        record["pool"] = {
-            "trained": trained.tolist(),
-            "held_out": validation.fingerprints().tolist() if validation else [],
-        }
+    check_seed(seed)
+    if start:
+        recipe = replace(recipe, model=start.model)
+    if isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape"):
+        data = load_data(data, validation=validation)
+    elif isinstance(data, Dataset) and validation is not None:
+        raise SettingError("A Dataset carries its own validation images. Pass them to load_data.")
+    if isinstance(data, Dataset):
+        material = from_dataset(recipe, data, exclude)
+    else:
+        material = from_batches(recipe, data, steps_per_epoch, validation)
+    if checkpoint and not material.digest:
+        raise SettingError(
+            "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
+        )
+    own = {"own_optimizer": optimizer is not None, "own_loss": loss is not None}
+    material = material._replace(record=material.record | {name: True for name in own if own[name]})
 
-    began = time.perf_counter()
-    init_key, train_key = (  # split on the host, which spares a compilation
-        jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
-        for words in np.random.SeedSequence(seed).generate_state(4).reshape(2, 2)
-    )
-    params = init(model, init_key, recipe.init)
-    if not params:
-        raise InputError("The model has no parameters to train.")
-    table = Timetable(recipe, members, seed)
-    loop = Loop(table, fitted.train, validation, params, train_key)
+    began, given = time.perf_counter(), inherited(start, material.class_names) if start else {}
+    loop = make_loop(material, [material.recipe], [seed], Team(devices), given, optimizer, loss)
+    hooks, keeper, reason = Hooks(on_progress, should_stop), None, None
+    if checkpoint:
+        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, _identity(material, seed) | own, loop)
+        hooks, reason = hooks._replace(should_save=keeper.due, save=keeper.save), keeper.begin()
     compiled = time.perf_counter()
-    stop_reason = loop.run(on_progress, should_stop)
-    params = jax.block_until_ready(loop.params())
+    reason = reason or loop.run(hooks)
+    if keeper:
+        keeper.save(reason)
+    run = make_run(material, loop, 0, loop.params()[0], material.recipe, seed, reason)
+    return replace(run, train_seconds=time.perf_counter() - compiled, compile_seconds=compiled - began)
+
+
+def make_loop(
+    material: Material,
+    recipes: Sequence[Recipe],
+    seeds: Sequence[int],
+    team: Team,
+    given: Params,
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
+) -> Loop:
+    recipe = material.recipe
+    assert recipe.augmentation != "auto"
+    manual = recipe.gradients == "manual"
+    method = Method(optimizer or recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, loss, team.mesh)
+    return Loop(Cohort(recipes, seeds, material.feed(seeds, team), method, given), material.validation)
+
+
+def make_run(
+    material: Material, loop: Loop, member: int, params: Params, recipe: Recipe, seed: int, reason: StopReason
+) -> Run:
+    """One member of a loop that has ended, with no times yet."""
+    assert recipe.model is not None
+    unseen, validation = material.unseen, material.validation
+    held_loss, held_accuracy = loop.cohort.score(params, [validation]) if validation else (None, None)
     return Run(
-        model,
-        params,
-        data.class_names,
-        preprocessing,
-        record | {"steps": loop.step},
-        temperature(batched.logits(model, params, unseen.images), unseen.labels) if unseen else 1.0,
+        recipe.model,
+        jax.block_until_ready(params),
+        material.class_names,
+        material.preprocessing,
+        material.record | {"recipe": recipe.to_json(), "seed": int(seed), "steps": loop.at.step},
+        temperature(batched.logits(loop.cohort.model, params, unseen.images), unseen.labels) if unseen else 1.0,
         recipe=recipe,
-        history=loop.history,
-        stop_reason=stop_reason,
+        seed=seed,
+        history=loop.at.histories[member],
+        stop_reason=reason,
         validation=validation,
-        validation_accuracy=loop.score(validation)[1] if validation else None,
-        train_seconds=time.perf_counter() - compiled,
-        compile_seconds=compiled - began,
+        validation_loss=held_loss,
+        validation_accuracy=held_accuracy,
+        train_seconds=0.0,
+        compile_seconds=0.0,
     )
 
 
-def _divide(data: Dataset, recipe: Recipe, seed: int, exclude: np.ndarray | None) -> tuple[np.ndarray, Split | None]:
-    """The numbers of the images to train on, and the validation split."""
-    members = np.arange(len(data.train)) if exclude is None else np.flatnonzero(np.logical_not(exclude))
-    validation = data.validation
-    if recipe.validation and not validation:
-        members, validation = _set_aside(data.train, members, recipe.validation, seed)
-        if not validation:
-            log.info("No images are held out: the share is too small, or each group is alone in its class.")
-    if recipe.target_on == "validation" and not validation:
-        raise InputError("A target on validation accuracy needs validation images, and none are held out.")
-    return members, validation
-
-
-def _set_aside(split: Split, members: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, Split | None]:
-    labelled = Split(split.images[:0], split.labels[members], None if split.groups is None else split.groups[members])
-    held = splits.hold_out(labelled, share, seed)
-    return members[~held], split.take(members[held]) if held.any() else None
+def _identity(material: Material, seed: int) -> dict[str, Any]:
+    assert material.recipe.model is not None
+    assert material.digest is not None
+    settings = {name: value for name, value in material.recipe.to_json().items() if name not in ("name", "summary")}
+    model = architecture.to_json(material.recipe.model)
+    return {"recipe": settings, "model": model, "seed": seed, "class_names": material.class_names} | {
+        "data": material.digest()
+    }

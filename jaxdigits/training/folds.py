@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,11 +36,17 @@ def cross_validate(
     folds: int = 10,
     *,
     seed: int = 0,
+    checkpoints: str | PathLike[str] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
-    should_stop: Callable[[], bool] = lambda: False,
+    **options: Any,
 ) -> CrossValidation:
-    """Divide `data.train` into `folds`, by group if it has groups, and train once without each."""
-    recipe, fold_of = adapt(recipe, data), splits.assign_folds(data.train, folds, seed)
+    """Divide `data.train` into `folds`, by group if it has groups, and train once without each.
+
+    `checkpoints` is a folder for one checkpoint for each fold. The other options are those of `fit`.
+    """
+    if start := options.get("start"):
+        recipe = replace(recipe, model=start.model)
+    recipe, fold_of = adapt(recipe, data), splits.assign_folds(data.train, folds, recipe.split_seed)
     assert recipe.model is not None
     fitted = data.fitted(recipe.model.input_shape).train
     logits = np.full((len(fitted), len(data.class_names)), np.nan, np.float32)
@@ -49,7 +58,8 @@ def cross_validate(
         def report(progress: Progress, fold: int = fold) -> None:
             on_progress(replace(progress, fold=fold))
 
-        runs.append(run := fit(recipe, data, seed=seed, on_progress=report, should_stop=should_stop, exclude=held))
+        file = Path(checkpoints, f"checkpoint-fold-{fold + 1}.safetensors") if checkpoints else None
+        runs.append(run := fit(recipe, data, seed=seed, exclude=held, checkpoint=file, on_progress=report, **options))
         if run.stop_reason in ("interrupted", "non_finite_loss"):
             return CrossValidation(runs, fold_of, logits, accuracies, None)
         logits[held] = batched.logits(run.model, run.params, fitted.images[held])

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.nn.initializers import kernel_range
-from jaxdigits.nn.model import Model
+from jaxdigits.nn.model import PRECISIONS, Model
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
 
@@ -24,6 +24,7 @@ class Recipe:
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
+    `split_seed` decides which are held out, so that runs of different seeds are scored on the same images.
     """
 
     name: str = "custom"
@@ -44,6 +45,8 @@ class Recipe:
     rounds: int = 1
     calibrate: bool = False
     gradients: Literal["auto", "manual"] = "auto"
+    precision: Literal["float32", "bfloat16"] = "float32"
+    split_seed: int = 0
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | None):
@@ -52,6 +55,8 @@ class Recipe:
         check_choice("schedule", self.schedule, SCHEDULES)
         check_choice("target_on", self.target_on, ("train", "validation"))
         check_choice("gradients", self.gradients, ("auto", "manual"))
+        check_choice("precision", self.precision, PRECISIONS)
+        check_seed(self.split_seed)
         rules = {
             "learning_rate": (0 <= self.learning_rate < math.inf, "zero or more"),
             "epochs": (self.epochs is None or 0 < self.epochs <= MOST_EPOCHS, f"above 0, up to {MOST_EPOCHS:,}"),
@@ -75,3 +80,15 @@ class Recipe:
     def to_json(self) -> dict[str, Any]:
         """The settings as plain values. A model file holds the model beside them."""
         return {name: value for name, value in asdict(replace(self, model=None)).items() if name != "model"}
+
+    @classmethod
+    def from_json(cls, settings: dict[str, Any], model: Model) -> "Recipe":
+        parts: dict[str, Any] = {"model": model, "optimizer": Optimizer(**settings["optimizer"])}
+        if isinstance(settings["augmentation"], dict):
+            parts["augmentation"] = Augmentation(**settings["augmentation"])
+        return cls(**settings | parts)
+
+
+def check_seed(seed: object) -> None:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise SettingError(f"A seed must be a whole number from 0 to {2**32 - 1}, not {seed}.")

@@ -1,75 +1,77 @@
-"""The compiled part of training: many optimiser steps in one call."""
+"""The training state and one optimiser step, as pure functions. `fit` is built on them."""
 
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import Array
 
+from jaxdigits.errors import SettingError
 from jaxdigits.gradients.manual import manual_pass
-from jaxdigits.nn.forward import loss_and_logits
+from jaxdigits.nn.forward import apply, loss_and_logits
 from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model, as_float
-from jaxdigits.nn.objective import cross_entropy
-from jaxdigits.training.augmentation import Augmentation
-from jaxdigits.training.optimizers import Optimizer
+from jaxdigits.nn.model import Model
+from jaxdigits.nn.statistics import without_statistics
+
+Loss = Callable[..., Any]
 
 
-class Method(NamedTuple):
-    """The settings that the compiled code depends on."""
+class TrainState(NamedTuple):
+    """The parameters, the optax state, and the number of steps taken as a scalar."""
 
-    optimizer: Optimizer
-    augmentation: Augmentation | None
-    label_smoothing: float
-    manual: bool
-
-    def transformation(self, model: Model, params: Params, rate: Array | float) -> optax.GradientTransformation:
-        return self.optimizer.build(rate, head=[name for name in model.names if name in params][-1])
-
-
-class State(NamedTuple):
     params: Params
     optimizer: optax.OptState
+    step: Array
 
 
-class Agenda(NamedTuple):
-    """Steps `first` to `first + length`. The arrays have a fixed number of rows, so any length shares one program."""
+class Metrics(NamedTuple):
+    """The scalar loss and the logits (N, classes) before a step, in training mode."""
 
-    first: int
-    length: int
-    batches: Array | None  # (rows, batch size) image numbers, or None for all images as they lie
-    fresh: Array  # (rows,) how many of a batch's images count in the metrics
-    rates: Array  # (rows,)
+    loss: Array
+    logits: Array
 
 
-@partial(jax.jit, static_argnames="method")
-def start(method: Method, model: Model, params: Params) -> optax.OptState:
-    return method.transformation(model, params, 0.0).init(params)
+def init_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
+    """The state before the first step. Batch normalisation's statistics are left out, since training outdates them."""
+    params = without_statistics(params)
+    return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32))
 
 
-@partial(jax.jit, static_argnames="method")
-def advance(
-    method: Method, model: Model, state: State, images: Array, labels: Array, key: Array, agenda: Agenda
-) -> tuple[State, Array]:
-    """The state after the agenda's steps, and each step's summed loss and correct answers as (rows, 2)."""
+def train_step(
+    model: Model,
+    optimizer: optax.GradientTransformation,
+    state: TrainState,
+    images: Array,
+    labels: Array,
+    *,
+    key: Array,
+    loss: Loss | None = None,
+    label_smoothing: Array | float = 0.0,
+    manual: bool = False,
+) -> tuple[TrainState, Metrics]:
+    """One step on `images` (N, H, W, C) and `labels` (N,). The step's number is folded into `key`, so one key serves.
 
-    def step(row: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        (params, optimizer), totals = carry
-        index = None if agenda.batches is None else agenda.batches[row]
-        x, y = (whole if index is None else whole.at[index].get(mode="promise_in_bounds") for whole in (images, labels))
-        augment_key, dropout_key = jax.random.split(jax.random.fold_in(key, agenda.first + row))
-        if method.augmentation:
-            x = method.augmentation(augment_key, as_float(x, params))
-        differentiate = manual_pass if method.manual else jax.value_and_grad(loss_and_logits, argnums=1, has_aux=True)
-        (value, logits), grads = differentiate(model, params, x, y, dropout_key, method.label_smoothing)
-        updates, optimizer = method.transformation(model, params, agenda.rates[row]).update(grads, optimizer, params)
+    A `loss` of your own is called like `jaxdigits.loss`, with `key=`. It returns a scalar, or the
+    scalar and the logits, which spares a second forward pass. `manual` uses the hand-derived gradients.
+    """
+    if manual and loss:
+        raise SettingError("A loss of your own has no manual gradient. Use automatic gradients with it.")
+    key = jax.random.fold_in(key, state.step)
 
-        each = cross_entropy(logits, y, method.label_smoothing)
-        metrics = jnp.stack([each + (value - each.mean()), logits.argmax(axis=-1) == y])
-        counted = jnp.where(jnp.arange(len(y))[None] < agenda.fresh[row], metrics, 0).sum(axis=1)
-        return State(optax.apply_updates(params, updates), optimizer), totals.at[row].set(counted)
+    def objective(params: Params) -> tuple[Array, Array]:
+        if loss is None:
+            return loss_and_logits(model, params, images, labels, key, label_smoothing)
+        result = loss(model, params, images, labels, key=key)
+        return result if isinstance(result, tuple) else (result, apply(model, params, images, key=key))
 
-    dtype = jnp.result_type(*jax.tree.leaves(state.params))
-    return lax.fori_loop(0, agenda.length, step, (state, jnp.zeros((len(agenda.rates), 2), dtype)))
+    (value, logits), grads = (
+        manual_pass(model, state.params, images, labels, key, label_smoothing)
+        if manual
+        else jax.value_and_grad(objective, has_aux=True)(state.params)
+    )
+    updates, moments = optax.with_extra_args_support(optimizer).update(  # line searches need the extra arguments
+        grads, state.optimizer, state.params, value=value, grad=grads, value_fn=lambda params: objective(params)[0]
+    )
+    return TrainState(optax.apply_updates(state.params, updates), moments, state.step + 1), Metrics(value, logits)

@@ -25,7 +25,7 @@ class Timetable:
         self.per_epoch = -(-len(members) // self.batch_size)
         self.first_round = math.ceil(round(recipe.epochs * self.per_epoch, 6))
         self.steps = self.first_round * (2**recipe.rounds - 1)
-        self._order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(members))
+        self._order = lru_cache(1)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(members))
 
     def batch(self, step: int) -> np.ndarray:
         """The images of a step. An epoch's last batch is filled up with the images that began the epoch."""
@@ -41,7 +41,8 @@ class Timetable:
         length = self.first_round << ((step // self.first_round + 1).bit_length() - 1)
         return length - self.first_round, length
 
-    def rate(self, step: int) -> float:
+    def factor(self, step: int) -> float:
+        """The step's share of the peak learning rate."""
         start, length = self.round(step)
         done = (step - start + 0.5) / length
         factors = {
@@ -50,7 +51,7 @@ class Timetable:
             "steps": 0.1 ** ((done > 0.6) + (done > 0.85)),
             "inverse-time": 1 / (1 + INVERSE_TIME_DECAY * step),
         }
-        return self.recipe.learning_rate * factors[self.recipe.schedule]
+        return factors[self.recipe.schedule]
 
     def next_record(self, step: int) -> int:
         """The step count at the next record. Records fall on whole epochs if a round has ten or more."""

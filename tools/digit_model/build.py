@@ -22,9 +22,9 @@ from jaxdigits.nn.zoo import normalized
 from jaxdigits.recognition.ink import as_mnist
 from jaxdigits.storage.model_file import READY_MADE
 
-DIGITS, LETTERS = "0123456789", "AEFHKMNRWXYkmnwx#&%"
+DIGITS, LETTERS = "0123456789", "AEHKMNRWXkmnwx#%"
 SOURCES = {"mnist": 0.5, "pen": 0.3, "fonts": 0.2}
-IN_A_LINE, NO_DIGIT = 0.5, 0.05
+IN_A_LINE, NO_DIGIT = 0.46, 0.04
 CHUNK, VALIDATION_SHARE, MOST_STYLES = 4000, 0.05, 8
 # fmt: off
 NETWORK = jd.Model((28, 28, 1), [
@@ -37,6 +37,8 @@ Glyphs = list[tuple[Image.Image, int]]
 
 
 class Stock(NamedTuple):
+    """Without `letters`, only digits are made."""
+
     glyphs: dict[str, Glyphs]
     letters: list[Image.Image]
 
@@ -67,11 +69,12 @@ def pictures(stock: Stock, seed: int) -> tuple[np.ndarray, np.ndarray]:
     rng, images, labels = np.random.default_rng(seed), [], []
 
     def draw() -> tuple[Image.Image, int]:
-        glyphs = stock.glyphs[rng.choice(list(SOURCES), p=list(SOURCES.values()))]
-        return glyphs[rng.integers(len(glyphs))]
+        glyphs = stock.glyphs[source := rng.choice(list(SOURCES), p=list(SOURCES.values()))]
+        glyph, label = glyphs[rng.integers(len(glyphs))]
+        return scenes.crossed(glyph, rng) if (source, label) == ("mnist", 7) and rng.random() < 0.35 else glyph, label
 
     while len(images) < CHUNK:
-        (glyph, label), kind = draw(), rng.random()
+        (glyph, label), kind = draw(), rng.uniform(0 if stock.letters else NO_DIGIT, 1)
         if kind < NO_DIGIT:
             pixels = scenes.no_digit(lambda: draw()[0], lambda: stock.letters[rng.integers(len(stock.letters))], rng)
         else:
@@ -107,7 +110,7 @@ def dataset(scans: Path, left_out: list[int], font_folders: list[Path], count: i
 
     def split(side: bool, seeds: range) -> jd.Split:
         chosen = {name: [each[i] for i in np.flatnonzero(held[name] == side)] for name, each in glyphs.items()}
-        return made_up(Stock(chosen, letters), seeds, mnist.take(held["mnist"] == side))
+        return made_up(Stock(chosen, [] if side else letters), seeds, mnist.take(held["mnist"] == side))
 
     return jd.Dataset(split(False, range(2, 2 + count // CHUNK)), None, tuple(DIGITS), split(True, range(2)))
 
@@ -127,8 +130,8 @@ if __name__ == "__main__":
     parser.add_argument("scans", type=Path, help="the kensanata/numbers collection")
     parser.add_argument("fonts", type=Path, nargs="+", help="a folder for each family of open fonts")
     parser.add_argument("--left-out", type=int, nargs="*", default=[4, 10, 16, 19], help="writers kept for testing")
-    parser.add_argument("--pictures", type=int, default=400_000)
-    parser.add_argument("--epochs", type=float, default=5)
+    parser.add_argument("--pictures", type=int, default=480_000)
+    parser.add_argument("--epochs", type=float, default=6)
     parser.add_argument("--out", type=Path, default=READY_MADE)
     given = parser.parse_args()
     jd.save(train(dataset(given.scans, given.left_out, given.fonts, given.pictures), given.epochs), given.out)

@@ -22,13 +22,15 @@ def trim(ink: Image.Image) -> Image.Image:
 
 def written(glyph: Image.Image, rng: Generator, slant: float, thin: bool) -> Image.Image:
     """The glyph about `HEIGHT` tall, in another hand."""
-    width = glyph.width * HEIGHT / max(glyph.height, 0.7 * glyph.width) * rng.uniform(0.7, 1.2)
+    width = glyph.width * HEIGHT / max(glyph.height, 0.7 * glyph.width) * rng.uniform(0.7, 1.3)
     glyph = glyph.resize((max(round(width), 3), HEIGHT), Image.Resampling.BICUBIC)
     lean, margin = slant * HEIGHT, 10
     left, right, bottom = -margin - max(lean, 0), glyph.width + margin - min(lean, 0), HEIGHT + margin
     quad = np.array([left, -margin, left + lean, bottom, right + lean, bottom, right, -margin]) + rng.normal(0, 3, 8)
     size = round(right - left), bottom + margin
     glyph = trim(glyph.transform(size, Image.Transform.QUAD, quad.tolist(), Image.Resampling.BILINEAR))
+    if rng.random() < 0.5:
+        glyph = _bent(glyph, rng)
     if not thin:
         return glyph
     depth = ndimage.distance_transform_edt(np.pad(np.asarray(glyph) > 80, 1)).astype(np.float32)
@@ -87,15 +89,15 @@ def in_a_line(glyph: Image.Image, other: Draw, rng: Generator) -> np.ndarray:
 def no_digit(other: Draw, letter: Draw, rng: Generator) -> np.ndarray:
     """Two digits, a letter or a scribble."""
     ink, kind = Image.new("L", (4 * HEIGHT, 2 * HEIGHT)), rng.random()
-    if kind < 0.7:
+    if kind < 0.75:
         x, slant, thin = 10, rng.normal(0, 0.1), rng.random() < 0.5
         for _ in range(2):
             ink.paste(255, (x, 20 + rng.integers(-5, 6)), glyph := written(other(), rng, slant, thin))
             x += glyph.width + rng.integers(-6, 8)
-    elif kind < 0.85:
+    elif kind < 0.92:
         ink.paste(255, (10, 20), written(letter(), rng, rng.normal(0, 0.15), rng.random() < 0.5))
     else:
-        points = ndimage.zoom(rng.uniform(20, 100, (rng.integers(7, 14), 2)), (6, 1))
+        points = ndimage.zoom(rng.uniform(20, 100, (rng.integers(10, 16), 2)), (6, 1))
         ImageDraw.Draw(ink).line(points.ravel().tolist(), 255, rng.integers(2, 8), "curve")
     return 255 - np.asarray(trim(ink))[..., None]
 
@@ -114,6 +116,27 @@ def on_paper(ink: Image.Image, rng: Generator, rough: bool) -> np.ndarray:
     grey = paper + rng.uniform(0.5, 4) * rng.standard_normal(level.shape, np.float32)
     Image.fromarray(grey.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "JPEG", quality=80)
     return np.asarray(Image.open(file))[..., None]
+
+
+def crossed(seven: Image.Image, rng: Generator) -> Image.Image:
+    """A European 7 from one of MNIST's: a bar through the stem, and often a hook where the pen began."""
+    seven = ImageOps.expand(seven.resize((3 * seven.width, 3 * seven.height), Image.Resampling.BICUBIC), 20)
+    ink, pen = np.asarray(seven), ImageDraw.Draw(seven)
+    y = round(seven.height * rng.uniform(0.48, 0.6))
+    x, (left, right), tilt = int(ink[y].argmax()) + 2, rng.uniform(7, 20, 2), rng.normal(-1, 2)
+    pen.line([(x - left, y - tilt), (x + right, y + tilt)], 255, 6)
+    if rng.random() < 0.5:
+        top = ink[: seven.height * 2 // 5] > 128
+        x = int(top.any(axis=0).argmax())
+        y = int(top[:, x].argmax())
+        pen.line([(x + 3, y), (x + rng.uniform(-7, 2), y + rng.uniform(6, 18))], 255, 6)
+    return trim(seven)
+
+
+def _bent(glyph: Image.Image, rng: Generator) -> Image.Image:
+    ink = np.asarray(ImageOps.expand(glyph, 8))
+    bends = [Image.fromarray(knots).resize(ink.shape[::-1]) for knots in rng.normal(0, 3, (2, 5, 4)).astype(np.float32)]
+    return trim(Image.fromarray(ndimage.map_coordinates(ink, np.indices(ink.shape) + np.array(bends), order=1)))
 
 
 def _scaled(ink: Image.Image, scale: float) -> Image.Image:

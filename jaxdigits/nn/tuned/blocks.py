@@ -4,12 +4,14 @@ For the loss, each block runs forward and backward before the next begins. Memor
 flat in the batch size, and no call waits for the system to hand over fresh pages.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.sharding import PartitionSpec
 
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
@@ -37,14 +39,21 @@ def mean_cross_entropy(
     model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array
 ) -> tuple[Array, Array]:
     """The mean and the logits. Only the mean may be differentiated."""
-    count = _count(model, images, key)
-    if count == 1 or jax.sharding.get_abstract_mesh().manual_axes:  # shard_map would sum each block over devices
+    mesh = jax.sharding.get_abstract_mesh()
+    devices = mesh.size if mesh.are_all_axes_auto and network.independent(model, training=key is not None) else 1
+    count = devices * _count(model, images[: -(-len(images) // devices)], key)
+    if count == 1 or mesh.manual_axes:  # shard_map would sum each block over devices
         whole = network.forward(model, params, images, key)
         return cross_entropy(whole, labels, smoothing).mean(), whole
     weights = _cut(jnp.full(len(images), 1 / len(images), jnp.float32), count)
     blocks = _cut(images, count), _cut(labels, count), weights, weights.shape[1] * jnp.arange(count)
-    value, each = _total((model, params, key, smoothing), blocks)
-    return value, each.reshape(-1, model.classes)[: len(images)]
+    total = partial(_total, (model, params, key, smoothing))
+    if devices > 1:  # each device takes whole blocks, since the layout within one cannot be divided
+        shares = jax.tree.map(lambda array: array.reshape(devices, -1, *array.shape[1:]), blocks)
+        value, each = jax.vmap(total)(lax.with_sharding_constraint(shares, PartitionSpec(mesh.axis_names)))
+    else:
+        value, each = total(blocks)
+    return value.sum(), each.reshape(-1, model.classes)[: len(images)]
 
 
 def _count(model: Model, images: Array, key: Array | None) -> int:

@@ -15,7 +15,7 @@ from jax import Array
 from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.tuned.pooling import by_candidate, first_max
-from jaxdigits.nn.tuned.rows import Sparse, mix, transpose
+from jaxdigits.nn.tuned.rows import Sparse, mix, product, transpose
 
 FEW_CHANNELS = 4
 POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # more interpolation points would cost float32 accuracy
@@ -102,18 +102,20 @@ def plan(layer: Conv, shape: Shape, pool: int) -> Plan:
     return min(options, key=cost) if options and channels > FEW_CHANNELS else tiled(pool, False)
 
 
-def convolve(x: Array, kernel: Array, how: Plan) -> Array:
+def convolve(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
     """Convolve x (H, W, N, C) with `kernel`, and pool. Returns (H', W', N, filters)."""
-    y = _winograd(x, kernel, how) if how.winograd else _patches(x, kernel, how)
+    y = (_winograd if how.winograd else _patches)(x, kernel, how, precision)
     return y.reshape(how.down.outputs // how.pool, how.across.outputs // how.pool, x.shape[2], how.filters)
 
 
-def _winograd(x: Array, kernel: Array, how: Plan) -> Array:
+def _winograd(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
     into_down, into_across, back_across, back_down = _winograd_transforms(how)
     evaluate = np.kron(how.down.evaluate(how.down.kernel), how.across.evaluate(how.across.kernel))
     kernel = jnp.asarray(evaluate, kernel.dtype) @ kernel.reshape(evaluate.shape[1], -1)
     x = mix(into_across, mix(into_down, x))
-    y = x.reshape(len(kernel), -1, how.channels) @ kernel.reshape(-1, how.channels, how.filters)
+    x, kernel = x.reshape(len(kernel), -1, how.channels), kernel.reshape(-1, how.channels, how.filters)
+    # The transforms of a large tile magnify rounding, which bfloat16 cannot afford.
+    y = product(x, kernel, "float32" if max(how.down.span, how.across.span) > 4 else precision)
     y = mix(back_down, mix(back_across, y))
     return first_max(y.reshape(how.pool**2, -1)) if how.pool > 1 else y
 
@@ -132,14 +134,14 @@ def _winograd_transforms(how: Plan) -> tuple[Sparse, Sparse, Sparse, Sparse]:
     )
 
 
-def _patches(x: Array, kernel: Array, how: Plan) -> Array:
+def _patches(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
     x = transpose(x.reshape(-1, how.channels), 1, 0) if how.channels > 1 else x
     patches = mix(_patch_gather(how), x).reshape(how.down.span * how.across.span * how.channels, -1)
     if how.pool == 1:
-        return patches.T @ kernel.reshape(-1, how.filters)
+        return product(patches.T, kernel.reshape(-1, how.filters), precision)
     spread = np.einsum("aui,bvj->abuvij", how.down.spread(), how.across.spread())
     kernel = jnp.einsum("abuvij,ijcf->abfuvc", jnp.asarray(spread, kernel.dtype), kernel)
-    y = first_max((kernel.reshape(-1, len(patches)) @ patches).reshape(how.pool**2, -1))
+    y = first_max(product(kernel.reshape(-1, len(patches)), patches, precision).reshape(how.pool**2, -1))
     return transpose(y.reshape(how.filters, -1), 1, 0)
 
 

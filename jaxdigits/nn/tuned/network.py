@@ -16,7 +16,7 @@ from jaxdigits.nn.normalization import BatchNorm, Standardize
 from jaxdigits.nn.spatial import Flatten, MaxPool
 from jaxdigits.nn.tuned.convolution import Plan, convolve, plan
 from jaxdigits.nn.tuned.pooling import LARGEST_POOL, max_pool
-from jaxdigits.nn.tuned.rows import transpose
+from jaxdigits.nn.tuned.rows import product, transpose
 
 ANY_LAYOUT = {*ACTIVATIONS.values(), Dropout, BatchNorm}
 KNOWN = {*ANY_LAYOUT, Conv, Dense, Flatten, MaxPool, Standardize}
@@ -45,7 +45,11 @@ def forward(model: Model, params: Params, images: Array, key: Array | None, firs
         if type(layer) not in ANY_LAYOUT and wants_rows != in_rows:
             x, in_rows = transpose(x, *((1, 2, 0, 3) if wants_rows else (2, 0, 1, 3))), wants_rows
         if type(layer) is Conv:
-            x = layer.add_bias(stage.params, convolve(x, stage.params["kernel"], convolutions[index][0]))
+            x = layer.add_bias(
+                stage.params, convolve(x, stage.params["kernel"], convolutions[index][0], model.precision)
+            )
+        elif type(layer) is Dense:
+            x = layer.add_bias(stage.params, product(x, stage.params["kernel"], model.precision))
         elif type(layer) is MaxPool and in_rows:
             x = max_pool(x, layer.size)
         elif type(layer) is Dropout:

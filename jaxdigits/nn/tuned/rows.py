@@ -70,6 +70,11 @@ def fence(x: Array) -> Array:
     return fence_p.bind(jnp.asarray(x))
 
 
+def product(a: Array, b: Array, precision: str) -> Array:
+    """a @ b in float32, from factors rounded to `precision`."""
+    return jnp.matmul(a.astype(precision), b.astype(precision), preferred_element_type=jnp.float32)
+
+
 def transpose(x: Array, *axes: int) -> Array:
     """A transposition as a pass of its own."""
     return fence(fence(x).transpose(axes))

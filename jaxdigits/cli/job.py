@@ -1,0 +1,122 @@
+"""From the options of `train` and `sweep` to a recipe and its data; and `run.json`, which lets a run resume."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxdigits.cli import options
+from jaxdigits.cli.terminal import say
+from jaxdigits.data.dataset import Dataset
+from jaxdigits.data.load import is_known
+from jaxdigits.errors import InputError, SettingError, check_choice, reading
+from jaxdigits.nn import edits
+from jaxdigits.nn.model import count_params
+from jaxdigits.nn.zoo import NETWORKS, get_model
+from jaxdigits.storage import architecture
+from jaxdigits.storage.classifier import PREPROCESSING, Classifier
+from jaxdigits.storage.envelope import FORMAT_VERSION, as_json
+from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.model_file import load
+from jaxdigits.training.auto import adapt, input_shape
+from jaxdigits.training.recipe import Recipe
+from jaxdigits.training.recipes import get_recipe, recipe_for
+
+JOB = "run.json"
+SETTINGS = {"lr": "learning_rate"} | {
+    name: name
+    for name in ("init", "epochs", "batch_size", "target_accuracy", "target_on", "validation", "gradients", "precision")
+}
+
+
+class Job(NamedTuple):
+    """`given` holds the options that were given. `source` and `shape` say how the data was read."""
+
+    given: dict[str, Any]
+    recipe: Recipe
+    data: Dataset
+    source: str
+    shape: tuple[int, ...] | None
+    start: Classifier | None = None
+
+    def announce(self, device: str) -> None:
+        model, data = self.recipe.model, self.data
+        assert model is not None
+        say(
+            f"Recipe {self.recipe.name} on {data.name}: {len(data.train):,} images, {len(data.class_names)} classes, "
+            f"input {'x'.join(map(str, model.input_shape))}, {count_params(model):,} parameters, on {device}"
+        )
+
+    def write(self, folder: Path) -> None:
+        assert self.recipe.model is not None
+        described = {"version": FORMAT_VERSION, "given": self.given, "source": self.source, "shape": self.shape}
+        described |= {"recipe": self.recipe.to_json(), "model": architecture.to_json(self.recipe.model)}
+        write_atomically(folder / JOB, json.dumps(as_json(described), indent=1).encode())
+
+
+def new_job(given: dict[str, Any]) -> Job:
+    """A recipe names its data, and known data selects its recipe."""
+    given = _tidied(given)
+    name, model, sizes = given.get("recipe"), given.get("model"), _sizes(given.get("hidden"))
+    settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
+    recipe = get_recipe(name or "mnist", **settings)  # refuses bad settings before any data is read
+    check_choice("preprocessing", given.get("preprocess", "fit"), PREPROCESSING)
+    start = _start(model)
+    if start and sizes is not None:
+        raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")
+    if not (source := given.get("data") or (options.data_of(start) if start and not name else recipe.data)):
+        raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
+    fixed = start.model if start else recipe.model if name and not model else None
+    data = options.read_data(source, shape := fixed.input_shape if fixed else None, given.get("groups"))
+    recipe = get_recipe(name or recipe_for(data, model), **settings)
+    if model:
+        recipe = replace(recipe, model=start.model if start else get_model(model, input_shape=input_shape(data)))
+    network = (recipe := adapt(recipe, data)).model
+    assert network is not None
+    network = edits.with_l2(
+        edits.with_activation(edits.with_hidden(network, sizes), given.get("activation")), given.get("l2")
+    )
+    absolute = source if is_known(source) else str(Path(source).expanduser().resolve())
+    return Job(given, adapt(replace(recipe, model=network), data), data, absolute, shape, start)
+
+
+def resumed_job(folder: Path, given: dict[str, Any], started: bool) -> Job:
+    """The job as it was settled. Options may repeat it, and `--data` may say where its data has moved to."""
+    if not (path := folder / JOB).is_file():
+        raise InputError(f"{folder} holds no run to resume: it has no {JOB}.")
+    with reading(path, "the description of a run"):
+        saved = json.loads(path.read_bytes())
+        if saved["version"] > FORMAT_VERSION:
+            raise InputError(f"{path} is from a newer jaxdigits. Upgrade to resume it.")
+        recipe = Recipe.from_json(saved["recipe"], architecture.from_json(saved["model"], ()))
+        first, source, shape = saved["given"], given.get("data") or saved["source"], saved["shape"]
+    settled = {"seed": 0, "recipe": recipe.name} | {
+        option: getattr(recipe, field) for option, field in SETTINGS.items()
+    }
+    for option, value in _tidied(given).items():
+        if option != "data" and value != (old := (settled | first).get(option)):
+            flag, was = f"--{option.replace('_', '-')}", "not set" if old is None else old
+            raise InputError(f"{flag} was {was} in this run, and cannot change to {value}. Leave it out to resume.")
+    data = options.read_data(source, shape and tuple(shape), first.get("groups"))
+    return Job(first, recipe, data, source, shape, None if started else _start(first.get("model")))
+
+
+def _tidied(given: dict[str, Any]) -> dict[str, Any]:
+    given = {option: value for option, value in given.items() if value is not None}
+    if given.get("batch_size", "").isdecimal():
+        given["batch_size"] = int(given["batch_size"])
+    if "model" in given and given["model"] not in NETWORKS:
+        options.check_model(given["model"])
+        given["model"] = str(Path(given["model"]).resolve())
+    return given
+
+
+def _start(model: str | None) -> Classifier | None:
+    return load(model) if model and model not in NETWORKS else None
+
+
+def _sizes(hidden: str | None) -> list[int] | None:
+    words = (hidden or "").replace(",", " ").split()
+    if not all(word.isdecimal() and int(word) for word in words):
+        raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {hidden!r}.")
+    return None if hidden is None else list(map(int, words))

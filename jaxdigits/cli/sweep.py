@@ -1,0 +1,114 @@
+"""`jaxdigits sweep`"""
+
+import csv
+import io
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from jaxdigits.cli import options, outcome, process, runs
+from jaxdigits.cli.job import new_job
+from jaxdigits.cli.terminal import plain, print_json, progress_bar, say, shell_command
+from jaxdigits.errors import InputError, SettingError, check_choice
+from jaxdigits.nn.zoo import NETWORKS
+from jaxdigits.reports.metrics import evaluate
+from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.model_file import MEMBER_NAME, save
+from jaxdigits.training.sweeps import MODES, Sweep, sweep
+
+
+def command(
+    recipe: options.RecipeName = None,
+    data: options.Data = None,
+    model: Annotated[str | None, Option(help="A network to use instead, adapted to the data's shape.")] = None,
+    hidden: options.Hidden = None,
+    activation: options.Activation = None,
+    init: options.Init = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    validation: options.Validation = None,
+    groups: options.Groups = None,
+    precision: options.Precision = None,
+    seeds: Annotated[str, Option(help="How many seeds, or a list of them such as 3,4,5.")] = "3",
+    lr: Annotated[str | None, Option(help="Learning rates, such as 0.01,0.03,0.1.")] = None,
+    l2: Annotated[str | None, Option(help="L2 weights, such as 0,1e-4.")] = None,
+    dropout: Annotated[str | None, Option(help="Dropout rates, such as 0,0.5.")] = None,
+    mode: Annotated[str, Option(help="auto, vmap or sequence.")] = "auto",
+    device: options.Device = None,
+    out: Annotated[Path | None, Option(help="The sweep's folder. By default, a new one under runs/.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    given = dict(locals())
+    for own in ("seeds", "lr", "l2", "dropout", "mode", "device", "out", "as_json"):
+        del given[own]
+    check_choice("mode", mode, MODES)
+    check_choice("model", model or "mlp", NETWORKS)
+    numbers = _numbers("seeds", seeds, int) or []
+    lists = {"learning_rates": _numbers("lr", lr), "l2": _numbers("l2", l2), "dropout": _numbers("dropout", dropout)}
+    device = process.set_up(device)
+    (job := new_job(given)).announce(process.describe_devices(device))
+    with (
+        runs.claim(out, f"sweep-{job.recipe.name}", runs.TABLE) as folder,
+        process.stop_on_signal() as stop,
+        progress_bar() as update,
+    ):
+        result = sweep(
+            job.recipe,
+            job.data,
+            seeds=numbers if "," in seeds or len(numbers) != 1 else numbers[0],
+            mode=mode,
+            on_progress=lambda progress: update("Training", progress.step, progress.steps),
+            should_stop=stop,
+            **lists,
+        )
+        if not result.settings:
+            say("Interrupted before any run had finished.")
+            raise typer.Exit(stop.status)
+        _write(result, folder)
+    say(f"Split: {outcome.describe_split(result.settings[0].runs[0], job.data)}")
+    say(f"Trained by {result.mode}{', until interrupted' * result.interrupted}. Wrote {folder}")
+    best = result.settings[0].finished and result.best
+    test = evaluate(best, job.data) if best and job.data.test else None  # after the ranking, which never sees it
+    if as_json:
+        summary = {"settings": _rows(result), "test_accuracy": test and test.accuracy, "mode": result.mode}
+        print_json(summary | {"folder": str(folder)})
+    else:
+        print(result, *[f"Test accuracy of rank 1, as an ensemble: {test}"] * bool(test), sep="\n")
+    if not best:
+        raise InputError("Every run diverged. Try a lower --lr.")
+    say(plain(f"Try it: {shell_command('jaxdigits', 'infer', '--model', folder / 'rank-1', 'IMAGE')}"))
+    raise typer.Exit(stop.status if result.interrupted else 0)
+
+
+def _numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
+    try:
+        return None if text is None else list(map(kind, text.replace(",", " ").split()))
+    except ValueError:
+        raise SettingError(f"--{option} takes numbers with commas between them, not {text!r}.") from None
+
+
+def _rows(result: Sweep) -> list[dict[str, Any]]:
+    return [{"rank": rank} | setting.row() for rank, setting in enumerate(result.settings, 1)]
+
+
+def _write(result: Sweep, folder: Path) -> None:
+    from jaxdigits.reports.plots import render, sweep_chart  # matplotlib takes half a second to import
+
+    for rank, setting in enumerate(result.settings, 1):
+        for run in setting.finished:
+            save(run, folder / f"rank-{rank}" / MEMBER_NAME.format(run.seed))
+    members = [
+        {name: row[name] for name in ("rank", "learning_rate", "l2", "dropout")}
+        | {name: getattr(run, name) for name in ("seed", "validation_accuracy", "validation_loss", "stop_reason")}
+        for row, setting in zip(_rows(result), result.settings, strict=True)
+        for run in setting.runs
+    ]
+    for name, rows in ((runs.TABLE, _rows(result)), ("runs.csv", members)):
+        writer = csv.writer(table := io.StringIO(), lineterminator="\n")
+        writer.writerow(rows[0])
+        writer.writerows([None if isinstance(x, float) and math.isnan(x) else x for x in row.values()] for row in rows)
+        write_atomically(folder / name, table.getvalue().encode())
+    write_atomically(folder / "sweep.png", render(sweep_chart(result), "png"))
