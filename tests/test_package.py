@@ -18,11 +18,11 @@ LEVELS = {
     "data": 1,
     "storage": 2,
     "gradients": 2,
-    "training": 3,
     "recognition": 3,
-    "reports": 4,
-    "app": 5,
-    "cli": 6,
+    "training": 4,
+    "reports": 5,
+    "app": 6,
+    "cli": 7,
 }
 
 
@@ -63,7 +63,7 @@ def test_examples_run(example, capsys, monkeypatch, tmp_path, mnist):
     assert "OK: " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/research.md"])
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), {})

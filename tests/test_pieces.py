@@ -61,6 +61,14 @@ def test_batches_that_run_out_keep_the_model(digits):
     assert (run.stop_reason, run.training["steps"]) == ("data_ended", 8)
 
 
+def test_batches_fine_tune_under_the_old_classes_or_new_ones(digits):
+    start = replace(jd.fit(quick(), digits), class_names=tuple("abcdefghij"))
+    same = jd.fit(quick(learning_rate=0), loader(digits.train), start=start, validation=loader(digits.train))
+    chex.assert_trees_all_equal(same.params, start.params)
+    assert (same.class_names, len(same.validation)) == (start.class_names, 1000)
+    assert jd.fit(quick(), loader(digits.train), start=start, class_names="abcdefghijkl").model.classes == 12
+
+
 def test_bad_batches_are_named(digits):
     good = loader(digits.train)
     for batches, cause in [

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawings import photographed, row, strokes
+from helpers import quick, write_pictures
 from PIL import Image, ImageDraw, ImageOps
 
 import jaxdigits as jd
@@ -46,12 +47,41 @@ def test_the_default_run_is_calibrated_and_stays_so_in_its_file(trained, model_f
 
 @pytest.mark.parametrize(
     ("text", "options"),
-    [("2457", {}), ("1141", {"step": 90}), ("7524575", {"slope": 0.1}), ("2727", {"step": 88}), ("4", {}), ("5", {})],
+    [
+        ("2457", {}),
+        ("1141", {"step": 90}),
+        ("7524575", {"slope": 0.1}),
+        ("2727", {"step": 88}),
+        ("274", {"step": 330, "size": 50, "width": 4}),
+        ("4", {}),
+        ("5", {}),
+    ],
 )
 def test_a_row_is_read_from_left_to_right(text, options, ready):
     mask = row(text, **options)
     for picture in (mask, photographed(mask), ImageOps.invert(mask.crop(mask.getbbox()))):
         assert jd.read_number(ready, picture).label == text
+
+
+def test_a_dot_or_a_dash_is_no_digit(ready):
+    dot, dash = Image.new("L", (400, 280)), Image.new("L", (400, 280))
+    ImageDraw.Draw(dot).ellipse((99, 99, 109, 109), 255)
+    ImageDraw.Draw(dash).line((60, 99, 300, 101), 255, 8)
+    assert [jd.read_number(ready, picture).label for picture in (dot, dash)] == [None, None]
+
+
+@pytest.mark.parametrize("how", ["asked for", "inherited"])
+def test_training_on_paper_takes_the_ink_path_that_the_model_will(how, cli, digits):
+    pages = 255 - np.pad(digits.train.images[:300], ((0, 0), (30, 0), (0, 9), (0, 0)))
+    write_pictures(Path("paper"), {f"{digits.train.labels[i]}/{i}.png": page for i, page in enumerate(pages)})
+    jd.save(jd.fit(quick(), digits), "start")
+    options = ("--model", "start") if how == "inherited" else ("--model", "mlp", "--preprocess", "ink")
+    trained = json.loads(cli("train", "--data", "paper", "--epochs", 7, *options, "--out", "run", "--json").out)
+    scored = json.loads(cli("evaluate", "--model", "run", "--data", "paper", "--json").out)
+    assert (scored["accuracy"], jd.load("run").preprocessing) == (trained["validation_accuracy"], "ink")
+    assert jd.evaluate(jd.load("run"), digits).accuracy > 0.6
+    Path("start").unlink()
+    assert cli("train", "--resume", "run").status == 0
 
 
 def test_boxes_are_in_the_pixels_of_the_upright_picture(ready, tmp_path):

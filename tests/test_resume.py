@@ -13,6 +13,7 @@ import chex
 import numpy as np
 import optax
 import pytest
+from filelock import FileLock
 from helpers import TINY, quick
 from tensorboardX.proto.event_pb2 import Event
 
@@ -115,6 +116,14 @@ def test_folds_resume_and_moved_data_is_accepted(cli, digits):
     again = json.loads(cli("train", "--resume", "run", "--data", "b.npz", "--json").out)
     assert again["fold_accuracies"] == first["fold_accuracies"]
     assert "no run to resume" in cli("train", "--resume", ".").err
+
+
+def test_resume_never_trains_over_a_model_or_beside_a_live_run(cli):
+    assert cli("train", "--model", "mlp", "--epochs", 0.1, "--out", "run").status == 0
+    with FileLock("run/.lock"):
+        assert "still going" in cli("train", "--resume", "run").err
+    Path("run/checkpoint.safetensors").unlink()
+    assert "no checkpoint" in cli("train", "--resume", "run").err
 
 
 def test_a_version_1_run_resumes(cli):

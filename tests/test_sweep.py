@@ -70,8 +70,8 @@ def test_the_command_writes_tables_a_plot_and_members_that_form_an_ensemble(cli,
 
     Image.fromarray(digits.test.images[0, ..., 0]).save("a.png")
     answer = json.loads(cli("infer", "--model", "s", "a.png", "--json").out)
-    mean = np.mean([jd.predict(jd.load(file), "a.png").probabilities for file in Path("s").glob("*/*.safetensors")], 0)
-    assert (answer["top"][0]["probability"], answer["model"]) == (pytest.approx(mean.max()), "s (an ensemble of 4)")
+    mean = np.mean([jd.predict(jd.load(file), "a.png").probabilities for file in Path("s").glob("rank-1/*")], 0)
+    assert (answer["top"][0]["probability"], answer["model"]) == (pytest.approx(mean.max()), "s (an ensemble of 2)")
     for more, cause in [(("--out", "s"), "another run"), (("--lr", "a"), "--lr"), (("--dropout", "0.5"), "no dropout")]:
         assert cause in cli(*grid, *more).err
 

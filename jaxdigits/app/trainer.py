@@ -3,6 +3,7 @@
 import multiprocessing
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -86,8 +87,9 @@ def _work(prepare: Callable[[], object] | None, recipe: Recipe, server: Any) -> 
         if server.recv():
             stopping.set()
 
-    run = fit(recipe, data, on_progress=report, should_stop=stopping.is_set)
-    outcome = {"stop_reason": run.stop_reason, "seconds": run.train_seconds}
-    if run.stop_reason != "non_finite_loss":
-        outcome["test_accuracy"] = evaluate(run, data).accuracy
-    server.send(outcome | {"file": to_bytes(run)})
+    with suppress(EOFError, ConnectionError):  # the server has gone
+        run = fit(recipe, data, on_progress=report, should_stop=stopping.is_set)
+        outcome = {"stop_reason": run.stop_reason, "seconds": run.train_seconds}
+        if run.stop_reason != "non_finite_loss":
+            outcome["test_accuracy"] = evaluate(run, data).accuracy
+        server.send(outcome | {"file": to_bytes(run)})

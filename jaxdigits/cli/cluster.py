@@ -20,7 +20,10 @@ PATIENCE = 30  # seconds of silence, after which a process counts as dead
 @contextmanager
 def joined(coordinator: str | None, processes: int | None, number: int | None, device: str | None) -> Iterator[None]:
     """Connect, if the options or the environment call for it. After an error, leave without waiting for the others."""
-    _connect(coordinator, processes, number, device)
+    try:
+        _connect(coordinator, processes, number, device)
+    except jax.errors.JaxRuntimeError as error:
+        raise InputError(f"The processes cannot connect. Is the coordinator's port in use? Cause: {error}") from None
     if jax.distributed.is_initialized():  # the collectives chatter on standard output, which is for results
         sys.stdout = os.fdopen(os.dup(1), "w", buffering=1)
         os.dup2(2, 1)
@@ -44,7 +47,8 @@ def _connect(coordinator: str | None, processes: int | None, number: int | None,
     if (coordinator, processes, number) != (None, None, None):
         if coordinator is None or processes is None or number is None or number >= processes:
             raise SettingError("Give --coordinator HOST:PORT, --processes N and a --process-id under N, all three.")
-        if not coordinator.rpartition(":")[2].isdecimal() or ":" not in coordinator:
+        host, _, port = coordinator.rpartition(":")
+        if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise SettingError(f"--coordinator takes HOST:PORT, such as node1:7000, not {coordinator!r}.")
         say(f"Process {number} waits for the others at {coordinator}")
         bind = {

@@ -9,21 +9,22 @@ from jaxdigits.cli import options
 from jaxdigits.cli.terminal import say
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.load import is_known
-from jaxdigits.errors import InputError, SettingError, check_choice, reading
+from jaxdigits.errors import InputError, SettingError, reading
 from jaxdigits.nn import edits
 from jaxdigits.nn.model import count_params
 from jaxdigits.nn.zoo import NETWORKS, get_model
+from jaxdigits.recognition.inputs import through_ink
 from jaxdigits.storage import architecture
-from jaxdigits.storage.classifier import PREPROCESSING, Classifier
+from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.envelope import FORMAT_VERSION, as_json
 from jaxdigits.storage.files import write_atomically
-from jaxdigits.storage.model_file import load
+from jaxdigits.storage.model_file import FILE_NAME, load, save
 from jaxdigits.training.auto import adapt, input_shape
 from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.recipes import get_recipe, recipe_for
 
-JOB = "run.json"
-SETTINGS = {"lr": "learning_rate"} | {
+JOB, START = "run.json", "start.safetensors"
+SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
     name: name
     for name in ("init", "epochs", "batch_size", "target_accuracy", "target_on", "validation", "gradients", "precision")
 }
@@ -49,6 +50,8 @@ class Job(NamedTuple):
 
     def write(self, folder: Path) -> None:
         assert self.recipe.model is not None
+        if self.start:
+            save(self.start, folder / START)
         described = {"version": FORMAT_VERSION, "given": self.given, "source": self.source, "shape": self.shape}
         described |= {"recipe": self.recipe.to_json(), "model": architecture.to_json(self.recipe.model)}
         write_atomically(folder / JOB, json.dumps(as_json(described), indent=1).encode())
@@ -60,14 +63,17 @@ def new_job(given: dict[str, Any]) -> Job:
     name, model, sizes = given.get("recipe"), given.get("model"), _sizes(given.get("hidden"))
     settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
     recipe = get_recipe(name or "mnist", **settings)  # refuses bad settings before any data is read
-    check_choice("preprocessing", given.get("preprocess", "fit"), PREPROCESSING)
-    start = _start(model)
+    start = load(model) if model and model not in NETWORKS else None
+    if start:
+        settings.setdefault("preprocessing", start.preprocessing)
     if start and sizes is not None:
         raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")
     if not (source := given.get("data") or (options.data_of(start) if start and not name else recipe.data)):
         raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
-    fixed = start.model if start else recipe.model if name and not model else None
+    ink = settings.get("preprocessing") == "ink"  # which needs the images at their own size
+    fixed = None if ink else start.model if start else recipe.model if name and not model else None
     data = options.read_data(source, shape := fixed.input_shape if fixed else None, given.get("groups"))
+    data = through_ink(data) if ink else data
     recipe = get_recipe(name or recipe_for(data, model), **settings)
     if model:
         recipe = replace(recipe, model=start.model if start else get_model(model, input_shape=input_shape(data)))
@@ -80,10 +86,12 @@ def new_job(given: dict[str, Any]) -> Job:
     return Job(given, adapt(replace(recipe, model=network), data), data, absolute, shape, start)
 
 
-def resumed_job(folder: Path, given: dict[str, Any], started: bool) -> Job:
+def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
     """The job as it was settled. Options may repeat it, and `--data` may say where its data has moved to."""
     if not (path := folder / JOB).is_file():
         raise InputError(f"{folder} holds no run to resume: it has no {JOB}.")
+    if (folder / FILE_NAME).exists() and not any(folder.glob("checkpoint*.safetensors")):
+        raise InputError(f"{folder} has a model but no checkpoint to go on from. To fine-tune it, pass it as --model.")
     with reading(path, "the description of a run"):
         saved = json.loads(path.read_bytes())
         if saved["version"] > FORMAT_VERSION:
@@ -98,7 +106,9 @@ def resumed_job(folder: Path, given: dict[str, Any], started: bool) -> Job:
             flag, was = f"--{option.replace('_', '-')}", "not set" if old is None else old
             raise InputError(f"{flag} was {was} in this run, and cannot change to {value}. Leave it out to resume.")
     data = options.read_data(source, shape and tuple(shape), first.get("groups"))
-    return Job(first, recipe, data, source, shape, None if started else _start(first.get("model")))
+    return Job(
+        first, recipe, data, source, shape, load(folder / START) if first.get("model", "mlp") not in NETWORKS else None
+    )
 
 
 def _tidied(given: dict[str, Any]) -> dict[str, Any]:
@@ -109,10 +119,6 @@ def _tidied(given: dict[str, Any]) -> dict[str, Any]:
         options.check_model(given["model"])
         given["model"] = str(Path(given["model"]).resolve())
     return given
-
-
-def _start(model: str | None) -> Classifier | None:
-    return load(model) if model and model not in NETWORKS else None
 
 
 def _sizes(hidden: str | None) -> list[int] | None:

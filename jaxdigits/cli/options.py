@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +11,7 @@ from jaxdigits.cli.terminal import progress_bar
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.load import load_data
-from jaxdigits.errors import SettingError
+from jaxdigits.errors import InputError, SettingError
 from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.ensemble import Ensemble
@@ -75,10 +76,18 @@ def read_data(source: str, shape: Shape | None = None, groups: str | None = None
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:
     """Refuse to write over an input, or over any model file."""
+    if out and not os.access(folder := next(each for each in out.absolute().parents if each.exists()), os.W_OK):
+        raise InputError(f"Cannot write {out}: {folder} is read-only.")
+    if out and (out.is_dir() or not folder.is_dir()):
+        raise InputError(f"Cannot write {out}: {f'{folder} is not' if not out.is_dir() else 'it is'} a folder.")
     if not (out and out.exists()):
         return
-    if out.suffix == ".safetensors" or any(name and Path(name).exists() and out.samefile(name) for name in inputs):
-        raise SettingError(f"Writing {out} would destroy an input or a model. Choose another name.")
+    if (
+        out.suffix == ".safetensors"
+        or out.name in ("metrics.jsonl", "run.json")
+        or any(name and Path(name).exists() and out.samefile(name) for name in inputs)
+    ):
+        raise SettingError(f"Writing {out} would destroy an input or part of a run. Choose another name.")
 
 
 def data_of(classifier: Classifier) -> str:

@@ -4,14 +4,15 @@ import itertools
 import json
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import jax
+from filelock import FileLock, Timeout
 
 from jaxdigits.cli import cluster
-from jaxdigits.cli.job import JOB, Job
+from jaxdigits.cli.job import JOB, START, Job
 from jaxdigits.cli.terminal import say
 from jaxdigits.errors import InputError, needing, reading
 from jaxdigits.reports.metrics import Evaluation
@@ -21,6 +22,7 @@ from jaxdigits.storage.model_file import FILE_NAME
 from jaxdigits.training.loop import Progress
 
 METRICS, CHECKPOINT, BOARD, TABLE = "metrics.jsonl", "checkpoint.safetensors", "tensorboard", "sweep.csv"
+LOCK = ".lock"
 
 
 @contextmanager
@@ -44,15 +46,10 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             if not (any(folder.glob("checkpoint*.safetensors")) or (folder / marker).stat().st_size):
-                (folder / marker).unlink()
-                (folder / JOB).unlink(missing_ok=True)
+                for file in (marker, JOB, START, LOCK):
+                    (folder / file).unlink(missing_ok=True)
                 if new:
                     folder.rmdir()
-
-
-def resumable(folder: Path) -> bool:
-    """Whether the run has its own weights, and no longer needs those that it began from."""
-    return (folder / CHECKPOINT).exists() and not any(folder.glob("checkpoint-fold-*"))
 
 
 @contextmanager
@@ -61,19 +58,34 @@ def folder_for(
 ) -> Iterator[tuple[Path, Callable[[Progress], None]]]:
     """The run's folder, and a callback that logs its records. Of several processes, only the first writes."""
     if jax.process_index():
-        yield Path(cluster.from_first("")), lambda _: None
+        if not (name := cluster.from_first("")):
+            raise InputError("Process 0 could not begin the run. Its message says why.")
+        yield Path(name), lambda _: None
         return
+    with ExitStack() as stack:
+        name = ""
+        try:
+            folder, writer = _open(job, out, resume, board, stack)
+            name = str(folder)
+        finally:
+            cluster.from_first(name)
+        yield folder, _logger(folder, writer)
+
+
+def _open(job: Job, out: Path | None, resume: Path | None, board: bool, stack: ExitStack) -> tuple[Path, Any]:
     if board:
         with needing("tensorboardX", "--tensorboard"):
             from tensorboardX import SummaryWriter
-    with nullcontext(resume) if resume else claim(out, job.recipe.name) as folder:
-        if resume:
-            remove_leftovers(folder)
-        else:
-            job.write(folder)
-        cluster.from_first(str(folder))
-        with SummaryWriter(str(folder / BOARD), purge_step=0) if board else nullcontext() as writer:
-            yield folder, _logger(folder, writer)
+    folder = resume or stack.enter_context(claim(out, job.recipe.name))
+    try:
+        stack.enter_context(FileLock(folder / LOCK, timeout=0))
+    except Timeout:
+        raise InputError(f"The run in {folder} is still going. Stop it before you resume it.") from None
+    if resume:
+        remove_leftovers(folder)
+    else:
+        job.write(folder)
+    return folder, stack.enter_context(SummaryWriter(str(folder / BOARD), purge_step=0)) if board else None
 
 
 def _logger(folder: Path, board: Any) -> Callable[[Progress], None]:

@@ -66,13 +66,13 @@ def command(
         raise SettingError("A resumed run stays in its folder. Leave out --out.")
     with cluster.joined(coordinator, processes, process_id, device):
         device = process.set_up(device)
-        job = resumed_job(resume, given, runs.resumable(resume)) if resume else new_job(given)
+        job = resumed_job(resume, given) if resume else new_job(given)
         job.announce(process.describe_devices(device))
         board = tensorboard or bool(resume and (resume / runs.BOARD).is_dir())
         with runs.folder_for(job, out, resume, board) as (folder, log), process.stop_on_signal() as stop:
             run, crossed = _train(job, folder, log, checkpoint_seconds=checkpoint_seconds, should_stop=stop)
             if jax.process_index() == 0:
-                save(replace(run, preprocessing=job.given.get("preprocess", run.preprocessing)), folder / FILE_NAME)
+                save(run, folder / FILE_NAME)
                 runs.write_history(folder, run.history)
         if jax.process_index() == 0:
             outcome.tell(job, folder, run, crossed, device, report, as_json)

@@ -25,6 +25,13 @@ def endlessly(loader: Iterable[Any], shape: Shape, classes: int) -> Iterator[Spl
             number += 1
 
 
+def gathered(loader: Iterable[Any], shape: Shape, classes: int) -> Split:
+    """One pass over validation batches."""
+    if not (batches := [as_batch(item, shape, classes, f"validation batch {n}") for n, item in enumerate(loader)]):
+        raise InputError("The validation iterable gave no batches.")
+    return Split(np.concatenate([each.images for each in batches]), np.concatenate([each.labels for each in batches]))
+
+
 def as_batch(item: Any, shape: Shape, classes: int, source: str) -> Split:
     """From a pair (images, labels), or a mapping with "image" and "label"."""
     if isinstance(item, Mapping):

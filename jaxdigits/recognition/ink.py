@@ -22,13 +22,15 @@ def as_mnist(pixels: np.ndarray) -> np.ndarray:
 
 
 def writing(pixels: np.ndarray) -> Marks | None:
-    """The marks in uint8 (H, W, C), or None if there are only specks."""
+    """The marks in uint8 (H, W, C), or None if there are only specks, dots and dashes."""
     if not (ink := ink_map(pixels)).any():
         return None
     marks = find_marks(ink)
     heights, widths = (marks.boxes[:, 2:] - marks.boxes[:, :2]).T
-    sliver = marks.at_edge().any(axis=1) & (widths > 6 * heights) & (heights < len(ink) / 8)  # the end of a rule
-    return marks if (heights[~sliver] >= max(SHORTEST, max(ink.shape) / 100)).any() else None
+    dash = (widths > np.where(marks.at_edge().any(axis=1), 6, 15) * heights) & (heights < len(ink) / 8)
+    solid = marks.masses > 0.65 * heights * widths * ink.max() ** 2
+    dot = solid & (heights < 1.5 * widths) & (heights < len(ink) / 16)
+    return marks if (heights[~dash & ~dot] >= max(SHORTEST, max(ink.shape) / 100)).any() else None
 
 
 def redraw(digit: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """The one way from pictures and arrays to a classifier's input."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.fitting import Shape, fit_image, fit_images
-from jaxdigits.data.mnist_form import SHAPE
+from jaxdigits.data.mnist_form import SHAPE, looks_like_mnist
 from jaxdigits.data.pictures import Picture, read_fitted, read_picture
 from jaxdigits.data.pixels import as_images, as_uint8
 from jaxdigits.storage.classifier import Classifier
@@ -30,6 +33,20 @@ def from_array(classifier: Classifier, array: ArrayLike) -> np.ndarray:
     if classifier.preprocessing == "ink" and not (images.shape[1:] == SHAPE and _on_black(images)):
         images = np.stack([_ink(image) for image in as_uint8(images)])
     return images if images.shape[1:] == shape else fit_images(as_uint8(images), shape)
+
+
+def through_ink(data: Dataset) -> Dataset:
+    """The data as a model that takes the ink path sees it. Pictures are read again, at full detail."""
+
+    def redrawn(split: Split) -> Split:
+        if split.images.shape[1:] == SHAPE and (looks_like_mnist if split.files is not None else _on_black)(
+            split.images
+        ):
+            return split
+        pictures = split.images if split.files is None else (read_picture(file, INK_DETAIL) for file in split.files)
+        return replace(split, images=np.stack([_ink(pixels) for pixels in pictures]), ids=split.fingerprints())
+
+    return replace(data, **{part: redrawn(split) for part, split in data.splits.items()})  # type: ignore[arg-type]
 
 
 def _ink(pixels: np.ndarray) -> np.ndarray:

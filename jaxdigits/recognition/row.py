@@ -51,7 +51,8 @@ def _row(marks: Marks) -> tuple[np.ndarray, float]:
     clear = ~marks.at_edge().any(axis=1)  # of the picture's edges, where the table and the neighbours show
     alike = sized & (strength > 0.1 * strength[main]) & (clear | (heights[main] > 0.4 * min(marks.ink.shape)))
     alike &= ~(marks.at_edge()[:, 1::2].any(axis=1) & ((ends - starts)[:, 1] < 0.06 * heights))  # a cell's border
-    follows = level & (gaps[..., 1] < WIDEST_GAP * heights[main]) & alike
+    twin = (abs(np.log(heights / heights[main])) < 0.6) & (strength > 0.25 * strength[main])  # at any distance
+    follows = level & alike & (twin | (gaps[..., 1] < WIDEST_GAP * heights[main]))
     row = np.arange(len(heights)) == main
     while (more := follows[row].any(axis=0) & ~row).any():
         row |= more

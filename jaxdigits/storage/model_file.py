@@ -40,6 +40,8 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
     `layers` are the classes of any layers of your own.
     """
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    if not path.exists() and (members := _members(path.parent)):
+        raise InputError(f"{path.parent} holds a sweep's members, and this takes one model, such as {members[0]}.")
     if not path.exists():
         raise InputError(f"There is no model file {path}. `jaxdigits train` makes one.")
     header, tensors = envelope.unpack("model", path)
@@ -55,11 +57,11 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
 
 
 def load_together(paths: Iterable[Path]) -> Classifier:
-    """One model, or an ensemble of several. A sweep's folder stands for all the members below it."""
+    """One model, or an ensemble of several. A sweep's folder stands for the members of its best setting."""
     files = [file for path in paths for file in _members(path) or [path]]
     return load(files[0]) if len(files) == 1 else Ensemble.of([load(file) for file in files])
 
 
 def _members(path: Path) -> list[Path]:
     name = MEMBER_NAME.format("*")
-    return [] if (path / FILE_NAME).exists() else sorted([*path.glob(name), *path.glob(f"rank-*/{name}")])
+    return [] if (path / FILE_NAME).exists() else sorted([*path.glob(name), *path.glob(f"rank-1/{name}")])

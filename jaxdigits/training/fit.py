@@ -1,6 +1,7 @@
 """`fit`: from a recipe and data to a trained classifier."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -22,12 +23,12 @@ from jaxdigits.training.calibration import temperature
 from jaxdigits.training.calls import Method
 from jaxdigits.training.cohort import Cohort
 from jaxdigits.training.loop import Hooks, Loop, Progress, Record, StopReason
-from jaxdigits.training.material import Material, from_batches, from_dataset
+from jaxdigits.training.material import Material, from_batches, from_dataset, is_pair
 from jaxdigits.training.recipe import Recipe, check_seed
 from jaxdigits.training.resume import Checkpoints
 from jaxdigits.training.step import Loss
 from jaxdigits.training.team import Team
-from jaxdigits.training.transfer import inherited
+from jaxdigits.training.transfer import beginning_from, inherited
 
 CHECKPOINT_SECONDS = 10.0
 
@@ -55,7 +56,8 @@ def fit(
     optimizer: optax.GradientTransformation | None = None,
     loss: Loss | None = None,
     start: Classifier | None = None,
-    validation: Pair | None = None,
+    validation: Pair | Iterable[Any] | None = None,
+    class_names: Sequence[str] | None = None,
     steps_per_epoch: int | None = None,
     exclude: np.ndarray | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -69,21 +71,23 @@ def fit(
     Images are fitted to the model's input, and its last layer to the classes. `data.test` is never read.
 
     An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
-    `start` is a classifier to fine-tune. Batches take `validation` arrays, and `steps_per_epoch` if they
+    `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`, and batches
+    `steps_per_epoch` if they
     have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint` is written as the run
     goes, and resumed if it exists. The callbacks run about twice a second.
     """
     check_seed(seed)
-    if start:
-        recipe = replace(recipe, model=start.model)
-    if isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape"):
-        data = load_data(data, validation=validation)
-    elif isinstance(data, Dataset) and validation is not None:
-        raise SettingError("A Dataset carries its own validation images. Pass them to load_data.")
+    recipe = beginning_from(start, recipe)
+    if is_pair(data):
+        data = load_data(data, validation=validation, class_names=class_names)  # type: ignore[arg-type]
+    elif isinstance(data, Dataset) and (validation is not None or class_names):
+        raise SettingError("A Dataset carries its own validation images and class names. Pass them to load_data.")
     if isinstance(data, Dataset):
         material = from_dataset(recipe, data, exclude)
     else:
-        material = from_batches(recipe, data, steps_per_epoch, validation)
+        material = from_batches(
+            recipe, data, steps_per_epoch, validation, class_names or (start.class_names if start else None)
+        )
     if checkpoint and not material.digest:
         raise SettingError(
             "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
@@ -95,7 +99,7 @@ def fit(
     loop = make_loop(material, [material.recipe], [seed], Team(devices), given, optimizer, loss)
     hooks, keeper, reason = Hooks(on_progress, should_stop), None, None
     if checkpoint:
-        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, _identity(material, seed) | own, loop)
+        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, _identity(material, seed, given) | own, loop)
         hooks, reason = hooks._replace(should_save=keeper.due, save=keeper.save), keeper.begin()
     compiled = time.perf_counter()
     reason = reason or loop.run(hooks)
@@ -147,11 +151,11 @@ def make_run(
     )
 
 
-def _identity(material: Material, seed: int) -> dict[str, Any]:
+def _identity(material: Material, seed: int, given: Params) -> dict[str, Any]:
     assert material.recipe.model is not None
     assert material.digest is not None
     settings = {name: value for name, value in material.recipe.to_json().items() if name not in ("name", "summary")}
     model = architecture.to_json(material.recipe.model)
-    return {"recipe": settings, "model": model, "seed": seed, "class_names": material.class_names} | {
-        "data": material.digest()
-    }
+    start = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in jax.tree.leaves(given)))
+    identity = {"recipe": settings, "model": model, "seed": seed, "class_names": material.class_names}
+    return identity | {"data": material.digest(), "starting weights": start}

@@ -11,10 +11,11 @@ import numpy as np
 from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.nn import batched
-from jaxdigits.training.auto import adapt
 from jaxdigits.training.fit import Run, fit
 from jaxdigits.training.loop import Progress
+from jaxdigits.training.material import prepared
 from jaxdigits.training.recipe import Recipe
+from jaxdigits.training.transfer import beginning_from
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,8 @@ def cross_validate(
 
     `checkpoints` is a folder for one checkpoint for each fold. The other options are those of `fit`.
     """
-    if start := options.get("start"):
-        recipe = replace(recipe, model=start.model)
-    recipe, fold_of = adapt(recipe, data), splits.assign_folds(data.train, folds, recipe.split_seed)
+    recipe, data = prepared(beginning_from(options.get("start"), recipe), data)
+    fold_of = splits.assign_folds(data.train, folds, recipe.split_seed)
     assert recipe.model is not None
     fitted = data.fitted(recipe.model.input_shape).train
     logits = np.full((len(fitted), len(data.class_names)), np.nan, np.float32)

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxdigits.data import splits
-from jaxdigits.data.batches import as_batch, endlessly
+from jaxdigits.data.batches import endlessly, gathered
 from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.found import log
-from jaxdigits.data.load import is_known
+from jaxdigits.data.load import is_known, load_data
 from jaxdigits.data.mnist_form import looks_like_mnist
 from jaxdigits.errors import InputError, SettingError
+from jaxdigits.nn.edits import with_classes
+from jaxdigits.recognition.inputs import through_ink
 from jaxdigits.training.auto import adapt, budgeted
 from jaxdigits.training.feeds import Drawn, Feed, array_feed
 from jaxdigits.training.recipe import Recipe
@@ -40,9 +42,22 @@ class Material(NamedTuple):
     digest: Callable[[], dict[str, int]] | None  # None if the data cannot be read again
 
 
+def is_pair(data: object) -> bool:
+    """Whether it is (images, labels), as opposed to two batches."""
+    return isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape")
+
+
+def prepared(recipe: Recipe, data: Any) -> tuple[Recipe, Dataset]:
+    """The recipe with nothing left to choose, and a `Dataset` or a pair of arrays as its model will see it."""
+    data = load_data(data) if is_pair(data) else data
+    if isinstance(recipe, Recipe) and isinstance(data, Dataset) and recipe.preprocessing == "ink":
+        data = through_ink(data)
+    return adapt(recipe, data), data
+
+
 def from_dataset(recipe: Recipe, data: Dataset, exclude: np.ndarray | None = None, ranked: bool = False) -> Material:
     """`ranked` runs must have validation images. `data.test` is never read."""
-    recipe = adapt(recipe, data)
+    recipe, data = prepared(recipe, data)
     if len(data.class_names) < 2:
         raise InputError(f"{data.name} has only the class {data.class_names[0]!r}. Training needs two or more.")
     assert recipe.model is not None
@@ -79,15 +94,19 @@ def from_dataset(recipe: Recipe, data: Dataset, exclude: np.ndarray | None = Non
         return {name: zlib.crc32(np.ascontiguousarray(array).data) for name, array in arrays.items()}
 
     unseen = unseen and unseen.fitted(shape)
-    return Material(recipe, data.class_names, _preprocessing(train), validation, unseen, record, feed, digest)
+    return Material(recipe, data.class_names, _preprocessing(recipe, train), validation, unseen, record, feed, digest)
 
 
-def from_batches(recipe: Recipe, loader: Iterable[Any], per_epoch: int | None, held: Any) -> Material:
-    """The loader decides the batches and their order. `held` is one batch to validate on, or None."""
+def from_batches(
+    recipe: Recipe, loader: Iterable[Any], per_epoch: int | None, held: Any, names: Sequence[str] | None
+) -> Material:
+    """The loader decides the batches and their order. `held` is a batch or batches to validate on, or None."""
     if not isinstance(recipe, Recipe) or not isinstance(loader, Iterable) or isinstance(loader, str | np.ndarray):
         raise InputError("fit takes a Recipe, and then a Dataset, a pair of arrays or an iterable of batches.")
     if (model := recipe.model) is None:
         raise SettingError("Training on batches needs a recipe with a model, whose outputs are the classes.")
+    names = tuple(map(str, names or range(model.classes)))
+    recipe = replace(recipe, model=(model := with_classes(model, len(names))))
     try:
         per_epoch = len(loader) if per_epoch is None and isinstance(loader, Sized) else per_epoch
     except TypeError:  # PyTorch's and TensorFlow's loaders have __len__ even where the length is unknown
@@ -99,20 +118,22 @@ def from_batches(recipe: Recipe, loader: Iterable[Any], per_epoch: int | None, h
     batches = endlessly(loader, model.input_shape, model.classes)
     if (first := next(batches, None)) is None:
         raise InputError("The iterable gave no batches.")
+    if recipe.preprocessing == "ink" and not looks_like_mnist(first.images):
+        raise InputError("A model that takes the ink path needs batches in MNIST's form. Pass a Dataset instead.")
     count = per_epoch * len(first)
     recipe = budgeted(replace(recipe, batch_size=len(first), validation=0.0), count)
-    validation = None if held is None else as_batch(held, model.input_shape, model.classes, "the validation images")
+    validation = None if held is None else gathered([held] if is_pair(held) else held, model.input_shape, model.classes)
 
     def feed(_: Sequence[int], team: Team) -> Feed:
         places = np.broadcast_to(0, count)  # only their number matters
         return Drawn(Timetable(recipe, places, 0), chain([first], batches), first, model.input_shape, team)
 
-    names, record = tuple(map(str, range(model.classes))), {"data": None, "images": int(count)}
-    return Material(recipe, names, _preprocessing(first), validation, validation, record, feed, None)
+    record = {"data": None, "images": int(count)}
+    return Material(recipe, names, _preprocessing(recipe, first), validation, validation, record, feed, None)
 
 
-def _preprocessing(split: Split) -> str:
-    return "ink" if looks_like_mnist(split.images) else "fit"
+def _preprocessing(recipe: Recipe, split: Split) -> str:
+    return recipe.preprocessing or ("ink" if looks_like_mnist(split.images) else "fit")
 
 
 def _set_aside(split: Split, members: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, Split | None]:

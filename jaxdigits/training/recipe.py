@@ -8,6 +8,7 @@ from typing import Any, Literal
 from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.nn.initializers import kernel_range
 from jaxdigits.nn.model import PRECISIONS, Model
+from jaxdigits.storage.classifier import PREPROCESSING
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
 
@@ -25,6 +26,7 @@ class Recipe:
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
     `split_seed` decides which are held out, so that runs of different seeds are scored on the same images.
+    `preprocessing="ink"` puts the data through the ink path. None means "ink" for data in MNIST's form, else "fit".
     """
 
     name: str = "custom"
@@ -47,6 +49,7 @@ class Recipe:
     gradients: Literal["auto", "manual"] = "auto"
     precision: Literal["float32", "bfloat16"] = "float32"
     split_seed: int = 0
+    preprocessing: Literal["fit", "ink"] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | None):
@@ -56,6 +59,7 @@ class Recipe:
         check_choice("target_on", self.target_on, ("train", "validation"))
         check_choice("gradients", self.gradients, ("auto", "manual"))
         check_choice("precision", self.precision, PRECISIONS)
+        check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
         rules = {
             "learning_rate": (0 <= self.learning_rate < math.inf, "zero or more"),

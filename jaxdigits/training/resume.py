@@ -70,6 +70,6 @@ def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
             within = _changes(old, now[name])
             changes += [f"the data's {each.partition(' was ')[0]}" for each in within] if name == "data" else within
         elif old != now.get(name):
-            long = name in ("model", "class_names")
+            long = name in ("model", "class_names", "starting weights")
             changes.append(f"the {name}" if long else f"{name} was {json.dumps(old)}, not {json.dumps(now.get(name))}")
     return changes

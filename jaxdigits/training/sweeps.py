@@ -105,10 +105,12 @@ def sweep(
     material, team = from_dataset(recipe, data, ranked=True), Team(devices)
     base = material.recipe
     assert base.model is not None
-    numbers = range(seeds) if isinstance(seeds, int) else _distinct(seeds, 0)
+    numbers = range(min(seeds, MOST_RUNS + 1)) if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
     axes = _distinct(learning_rates, base.learning_rate), _distinct(l2, None), _distinct(dropout, None)
     if not 0 < len(numbers) * math.prod(map(len, axes)) <= MOST_RUNS:
-        raise SettingError(f"A sweep takes from 1 to {MOST_RUNS:,} runs, so each list needs at least one value.")
+        raise SettingError(
+            f"A sweep takes from 1 to {MOST_RUNS:,} runs: the product of the seeds and the lists' lengths."
+        )
     for seed in numbers:
         check_seed(seed)
     grid = list(product(*axes))

@@ -29,7 +29,7 @@ export function setUpTraining({ recipes, limits, run }, onModel) {
     while (state.run.running) {
       show(state.run);
       await new Promise((resume) => setTimeout(resume, POLL));
-      state = await api("state");
+      state = await api("state").catch((error) => ({ run: { ...state.run, trouble: error.message } }));
     }
     if (state.run.model) onModel(state, state.run.model);
     show(state.run);
@@ -49,7 +49,7 @@ export function setUpTraining({ recipes, limits, run }, onModel) {
 function show(run) {
   [$("start").disabled, $("stop").disabled] = [run.running, !run.running];
   $("progress").value = run.step / run.steps || 0;
-  $("status").textContent = describe(run);
+  $("status").textContent = run.trouble ?? describe(run);
   $("status").setAttribute("aria-busy", run.running);
   $("curves").hidden = !run.history.length;
   if (run.history.length) for (const [measure, scale] of [["loss", 1], ["accuracy", 100]]) plot(measure, scale, run.history);
