@@ -94,7 +94,7 @@ def score(name: str, cases: Cases) -> None:
     options = ["--number"] * name.endswith("rows") + ["--model", str(given.model)] * bool(given.model)
     began = time.perf_counter()
     command = [sys.executable, ROOT / "infer.py", "--json", *options, *paths]
-    answers = list(map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines()))
+    answers = list(map(json.loads, subprocess.run(command, stdout=subprocess.PIPE).stdout.splitlines()))
     seconds = time.perf_counter() - began
     right = np.array([answer["label"] == label for answer, label in zip(answers, labels, strict=True)])
     sure = np.array([answer["top"][0]["probability"] if answer["top"] else 0 for answer in answers])

@@ -53,7 +53,7 @@ def pen() -> None:
             write_zeros(page, "five digits", 5, 8)
             page.get_by_label("Recipe").select_option("mnist-best")
             page.locator("#start").click()
-            page.get_by_text("Step ").wait_for()
+            page.locator("#status", has_text="Step ").wait_for()
             page.locator("#canvas").scroll_into_view_if_needed()
             write_zeros(page, "one digit while training", 1)
         finally:

@@ -41,16 +41,16 @@ def compare(name: str, contenders: dict, repeats: int, scale: int = 1, unit: str
 def torch_sweep(data: jd.Dataset, seeds: int, rates: np.ndarray, epochs: int, batch: int) -> None:
     """As ours: Adam, a batch order for each seed that its rates share, and ten validation passes."""
     images, labels = torch.tensor(data.train.images).flatten(1) / 255, torch.tensor(data.train.labels).long()
-    shapes = (784, 10), (10,), (10, 10), (10,)
+    shapes = (10, 784), (10, 1), (10, 10), (10, 1)
     weights = [(0.05 * torch.randn(seeds, len(rates), *shape)).requires_grad_() for shape in shapes]
     moments = [[torch.zeros_like(weight) for weight in weights] for _ in range(2)]
-    forward = vmap(lambda w, x: (x @ w[0] + w[1]).relu() @ w[2] + w[3], (0, None))
+    forward = vmap(lambda w, x: w[2] @ (w[0] @ x.T + w[1]).relu() + w[3], (0, None))  # images last is the faster layout
     orders = [torch.stack([torch.randperm(55_000) for _ in range(seeds)]).split(batch, 1) for _ in range(epochs)]
     batches, sizes = [index for epoch in orders for index in epoch], torch.tensor(rates).float()
     for step, index in enumerate(batches, 1):
         logits = vmap(forward)(weights, images.index_select(0, index.ravel()).view(seeds, -1, 784))
-        wanted = labels[index][:, None, :, None].expand(-1, len(rates), -1, -1)
-        grads = torch.autograd.grad(-logits.log_softmax(-1).gather(-1, wanted).mean(2).sum(), weights)
+        wanted = labels[index][:, None, None].expand(-1, len(rates), -1, -1)
+        grads = torch.autograd.grad(-logits.log_softmax(2).gather(2, wanted).mean(3).sum(), weights)
         with torch.no_grad():
             scale = -sizes * (1 - step / len(batches)) * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
             for weight, gradient, mean, square in zip(weights, grads, *moments, strict=True):
@@ -58,7 +58,7 @@ def torch_sweep(data: jd.Dataset, seeds: int, rates: np.ndarray, epochs: int, ba
                 square.mul_(0.999).addcmul_(gradient, gradient, value=0.001)
                 weight.addcdiv_(mean * scale.view(-1, *[1] * (weight.ndim - 2)), square.sqrt().add_(1e-8))
             if step % (len(batches) // 10) == 0:
-                right = vmap(forward, (0, None))(weights, images[55_000:]).argmax(-1) == labels[55_000:]
+                right = vmap(forward, (0, None))(weights, images[55_000:]).argmax(2) == labels[55_000:]
     assert right.float().mean(-1).max() > 0.9
 
 
@@ -83,6 +83,9 @@ def examples() -> None:
     def loss(weights: dict, image: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.cross_entropy(functional_call(network, weights, image[None]), label[None])
 
+    def norm(*example: torch.Tensor) -> torch.Tensor:
+        return torch.stack([each.norm() for each in grad(loss)(*example).values()]).norm()
+
     for count in (64, 1024):
         batch = jax.device_put((train.images[:count], train.labels[:count]))
         theirs = weights, images_to_torch(train.images[:count]) / 255, torch.tensor(train.labels[:count]).long()
@@ -93,7 +96,11 @@ def examples() -> None:
             contenders[f"torch.func, chunk {chunk}"] = partial(
                 vmap(grad(loss), (None, 0, 0), chunk_size=chunk), *theirs
             )
-        compare(f"{count} images", contenders, 7, 1000, "ms")
+        compare(f"gradients of {count} images", contenders, 7, 1000, "ms")
+        contenders = {"jaxdigits": lambda batch=batch: jd.per_example_norms(model, params, *batch).block_until_ready()}
+        for chunk in (None, 32):
+            contenders[f"torch.func, chunk {chunk}"] = partial(vmap(norm, (None, 0, 0), chunk_size=chunk), *theirs)
+        compare(f"norms of {count} images", contenders, 7, 1000, "ms")
 
 
 def precision() -> None:

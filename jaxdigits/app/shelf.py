@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from jaxdigits.errors import InputError
-from jaxdigits.recognition.predict import classify
+from jaxdigits.recognition.predict import classify, predict
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.model_file import FILE_NAME, load
 
@@ -64,3 +65,4 @@ def warm_up(classifier: Classifier) -> None:
     """Compile for the batch sizes of a drawing, so that the first answer is as quick as the rest."""
     for count in (1, 16):
         classify(classifier, np.zeros((count, *classifier.model.input_shape), np.uint8))
+    predict(classifier, Image.new("L", (8, 8)))  # loads what reads pictures

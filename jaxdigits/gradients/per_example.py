@@ -1,6 +1,7 @@
 """Each image's own gradient, worked out a chunk of images at a time."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,28 @@ from jax import Array, lax
 
 from jaxdigits.errors import SettingError
 from jaxdigits.nn.forward import check_batch, loss
-from jaxdigits.nn.layer import Params
+from jaxdigits.nn.layer import Params, Weights
+from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import Model
+from jaxdigits.nn.tuned.convolution import FEW_CHANNELS
+from jaxdigits.nn.tuned.rows import fence
 
-CHUNK = 32
+CHUNK = 16
+
+
+class _PatchConv(Conv):
+    """A convolution as one product with all patches. Winograd's kernel transform only pays over a batch."""
+
+    @property
+    def kind(self) -> str:
+        return "conv"
+
+    def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
+        (height, width, filters), x = self.output_shape(x.shape[1:]), jnp.pad(x, ((0, 0), *self.margins, (0, 0)))
+        rows = fence(jnp.concatenate([fence(x)[:, :, j : j + width] for j in range(self.window[1])], axis=-1))
+        patches = fence(jnp.concatenate([rows[:, i : i + height] for i in range(self.window[0])], axis=-1))
+        y = patches.reshape(-1, patches.shape[-1]) @ params["kernel"].reshape(-1, filters)
+        return self.add_bias(params, y.reshape(-1, height, width, filters))
 
 
 @partial(jax.jit, static_argnames="chunk")
@@ -45,6 +64,12 @@ def _each(
     check_batch(model, params, images, labels)
     if chunk < 1:
         raise SettingError(f"The chunk must be 1 or more, not {chunk}.")
+
+    layers = [
+        _PatchConv(**vars(layer)) if type(layer) is Conv and shape[-1] > FEW_CHANNELS else layer
+        for layer, shape in zip(model.layers, model.shapes, strict=False)
+    ]
+    model = replace(model, layers=layers)
 
     def one(example: tuple[Array, Array]) -> Any:
         image, label = example

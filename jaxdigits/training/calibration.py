@@ -15,12 +15,12 @@ def temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     """
     if not np.isfinite(logits).all():
         return 1.0
-    logits = logits.astype(np.float64)
+    logits = np.asfortranarray(logits)  # sums over the classes then run along memory
     doubt = 1 / (len(labels) + 2)
     wanted = (1 - doubt) * logits[np.arange(len(labels)), labels].mean() + doubt * logits.mean()
     low, high = COLDEST, HOTTEST
     for _ in range(12):
         middle = (low * high) ** 0.5
-        too_sure = np.vdot(softmax(logits / middle), logits) / len(labels) > wanted
+        too_sure = np.sum(softmax(logits / middle) * logits) / len(labels) > wanted
         low, high = (middle, high) if too_sure else (low, middle)
     return round((low * high) ** 0.5, 3)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from jaxdigits.data.dataset import Split
 from jaxdigits.errors import InputError
 from jaxdigits.nn import batched
+from jaxdigits.nn.forward import apply
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, init
 from jaxdigits.nn.statistics import update_statistics
@@ -64,19 +66,31 @@ class Cohort:
         each = [params] if self.size == 1 else [_member(params, index) for index in np.ndindex(self.grid)]
         return [update_statistics(self.model, one, sample()) for one in each] if self.model.normalizes else each
 
-    def score(self, params: Params, splits: Iterable[Split]) -> tuple[float, float]:
-        """The loss, without L2 terms, and the accuracy in evaluation mode."""
-        loss, right, count, smoothing = 0.0, 0, 0, self.method.label_smoothing
+    def logits(self, params: Sequence[Params], images: np.ndarray) -> np.ndarray:
+        """(members, N, classes) in evaluation mode."""
+        if len(params) == 1:
+            return batched.logits(self.model, params[0], images)[None]
+        stack = jax.device_put(_stacked(params))
+        return batched.in_batches(partial(_apply_stack, self.model, stack), images).swapaxes(0, 1)
+
+    def scores(self, params: Sequence[Params], splits: Iterable[Split]) -> list[list[float]]:
+        """Each member's loss, without L2 terms, and its accuracy."""
+        totals, count, smoothing = np.zeros((2, len(params))), 0, self.method.label_smoothing
         for split in splits:
-            logits = batched.logits(self.model, params, split.images).astype(np.float64)
+            logits = np.ascontiguousarray(np.moveaxis(self.logits(params, split.images), 2, 0))  # sums run along rows
             with np.errstate(invalid="ignore"):
-                shifted = logits - logits.max(axis=1, keepdims=True)
-                wanted = (1 - smoothing) * shifted[np.arange(len(split)), split.labels] + smoothing * shifted.mean(
-                    axis=1
-                )
-                loss += float(np.sum(np.log(np.exp(shifted).sum(axis=1)) - wanted))
-            right, count = right + int(np.sum(logits.argmax(axis=1) == split.labels)), count + len(split)
-        return loss / count, right / count
+                logits -= logits.max(axis=0)
+                own = np.take_along_axis(logits, split.labels[None, None], axis=0)[0]
+                losses = np.log(np.exp(logits).sum(axis=0)) - (1 - smoothing) * own - smoothing * logits.mean(axis=0)
+            earlier = np.arange(len(logits))[:, None, None] < split.labels  # of equal logits, the first is the answer
+            right = (own == 0) & ~((logits == 0) & earlier).any(axis=0)
+            totals, count = totals + np.stack([losses, right]).sum(axis=2, dtype=np.float64), count + len(split)
+        return (totals.T / count).tolist()
+
+
+@jax.jit
+def _apply_stack(model: Model, params: Params, images: jax.Array) -> jax.Array:
+    return jax.vmap(lambda each: apply(model, each, images), out_axes=1)(params)
 
 
 def _model(recipe: Recipe) -> Model:
@@ -101,4 +115,4 @@ def _stacked(trees: Sequence[Any]) -> Any:
 
 
 def _member(params: Params, index: tuple[int, ...]) -> Params:
-    return jax.device_put(jax.tree.map(lambda array: array[index], jax.device_get(params)))
+    return jax.tree.map(lambda array: np.asarray(array)[index], params)

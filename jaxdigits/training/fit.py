@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -15,7 +15,6 @@ import optax
 from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.load import Pair, load_data
 from jaxdigits.errors import SettingError
-from jaxdigits.nn import batched
 from jaxdigits.nn.layer import Params
 from jaxdigits.storage import architecture
 from jaxdigits.storage.classifier import Classifier
@@ -105,7 +104,7 @@ def fit(
     reason = reason or loop.run(hooks)
     if keeper:
         keeper.save(reason)
-    run = make_run(material, loop, 0, loop.params()[0], material.recipe, seed, reason)
+    (run,) = make_runs(material, loop, [(seed, material.recipe)], reason)
     return replace(run, train_seconds=time.perf_counter() - compiled, compile_seconds=compiled - began)
 
 
@@ -125,30 +124,32 @@ def make_loop(
     return Loop(Cohort(recipes, seeds, material.feed(seeds, team), method, given), material.validation)
 
 
-def make_run(
-    material: Material, loop: Loop, member: int, params: Params, recipe: Recipe, seed: int, reason: StopReason
-) -> Run:
-    """One member of a loop that has ended, with no times yet."""
-    assert recipe.model is not None
-    unseen, validation = material.unseen, material.validation
-    held_loss, held_accuracy = loop.cohort.score(params, [validation]) if validation else (None, None)
-    return Run(
-        recipe.model,
-        jax.block_until_ready(params),
-        material.class_names,
-        material.preprocessing,
-        material.record | {"recipe": recipe.to_json(), "seed": int(seed), "steps": loop.at.step},
-        temperature(batched.logits(loop.cohort.model, params, unseen.images), unseen.labels) if unseen else 1.0,
-        recipe=recipe,
-        seed=seed,
-        history=loop.at.histories[member],
-        stop_reason=reason,
-        validation=validation,
-        validation_loss=held_loss,
-        validation_accuracy=held_accuracy,
-        train_seconds=0.0,
-        compile_seconds=0.0,
-    )
+def make_runs(
+    material: Material, loop: Loop, members: Iterable[tuple[int, Recipe]], reason: StopReason
+) -> Iterator[Run]:
+    """The runs of a loop that has ended, given each one's seed and recipe. They have no times yet."""
+    unseen, validation, params = material.unseen, material.validation, loop.params()
+    scores = loop.cohort.scores(params, [validation]) if validation else None
+    logits = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)
+    for member, (seed, recipe) in enumerate(members):
+        assert recipe.model is not None
+        yield Run(
+            recipe.model,
+            jax.block_until_ready(jax.device_put(params[member])),
+            material.class_names,
+            material.preprocessing,
+            material.record | {"recipe": recipe.to_json(), "seed": int(seed), "steps": loop.at.step},
+            temperature(logits[member], unseen.labels) if unseen else 1.0,
+            recipe=recipe,
+            seed=seed,
+            history=loop.at.histories[member],
+            stop_reason=reason,
+            validation=validation,
+            validation_loss=scores[member][0] if scores else None,
+            validation_accuracy=scores[member][1] if scores else None,
+            train_seconds=0.0,
+            compile_seconds=0.0,
+        )
 
 
 def _identity(material: Material, seed: int, given: Params) -> dict[str, Any]:

@@ -72,9 +72,9 @@ class Loop:
         self.cohort, self.table, self.validation = cohort, cohort.feed.table, validation
         self.at = Position(0, cohort.state, np.zeros((cohort.size, 2)), 0, [[] for _ in range(cohort.size)])
         cohort.advance(cohort.state, 0, 0)  # these calls compile all that `run` needs
-        params = self.params()[0]
+        params = self.params()
         if validation:
-            cohort.score(params, [validation])
+            cohort.scores(params, [validation])
 
     def run(self, hooks: Hooks) -> StopReason:
         table, team, pace, earlier = self.table, self.cohort.team, 1, self.at
@@ -128,7 +128,7 @@ class Loop:
 
     def _record(self) -> None:
         at, validation, histories = self.at, self.validation, []
-        scores = [self.cohort.score(params, [validation]) for params in self.params()] if validation else None
+        scores = self.cohort.scores(self.params(), [validation]) if validation else None
         for member, (loss, accuracy) in enumerate((at.totals / at.seen).tolist()):
             held_loss, held_accuracy = scores[member] if scores else (None, None)
             record = Record(
@@ -151,4 +151,4 @@ class Loop:
         understated = cohort.method.augmentation or any(isinstance(layer, Dropout) for layer in cohort.model.layers)
         due = record["accuracy"] >= target or step == first + length
         due |= bool(understated) and step % table.per_epoch == 0
-        return due and cohort.score(self.params()[0], cohort.feed.chunks())[1] >= target
+        return due and cohort.scores(self.params(), cohort.feed.chunks())[0][1] >= target

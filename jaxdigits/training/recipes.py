@@ -39,7 +39,7 @@ _ALL = (
         get_model("mnist-large"),
         optimizer=_muon(0.9, 0.03, 0.05),
         learning_rate=0.05,
-        epochs=12,
+        epochs=24,
         label_smoothing=0.1,
         calibrate=True,
         augmentation=Augmentation(shift=0.07, rotate=12, scale=0.12, shear=0.15, warp=0.05),

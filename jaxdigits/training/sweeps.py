@@ -15,7 +15,7 @@ from jaxdigits.nn import edits
 from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import count_params
 from jaxdigits.storage.ensemble import Ensemble
-from jaxdigits.training.fit import Run, make_loop, make_run
+from jaxdigits.training.fit import Run, make_loop, make_runs
 from jaxdigits.training.loop import Hooks, Progress
 from jaxdigits.training.material import Material, from_dataset
 from jaxdigits.training.recipe import Recipe, check_seed
@@ -24,7 +24,7 @@ from jaxdigits.training.timetable import Timetable
 
 MODES = ("auto", "vmap", "sequence")
 MOST_RUNS = 10_000
-CPU_STACK_FLOATS = 2**27
+CPU_STACK_FLOATS = 2**23  # about the size of the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,9 +174,10 @@ def _members(
         compiled = time.perf_counter()
         if (reason := loop.run(hooks._replace(on_progress=report))) == "interrupted":
             return
-        seconds, members = time.perf_counter() - compiled, product(chosen, range(across, across + shape[1]))
-        times = {"train_seconds": seconds / loop.cohort.size, "compile_seconds": (compiled - began) / loop.cohort.size}
-        for member, ((seed, index), params, sound) in enumerate(zip(members, loop.params(), loop.sound(), strict=True)):
-            sound &= all(math.isfinite(record["loss"]) for record in loop.at.histories[member])
-            run = make_run(material, loop, member, params, recipes[index], seed, reason if sound else "non_finite_loss")
-            yield index, replace(run, **times)  # type: ignore[arg-type]
+        members = list(product(chosen, range(across, across + shape[1])))
+        runs = list(make_runs(material, loop, [(seed, recipes[index]) for seed, index in members], reason))
+        training, compiling = (time.perf_counter() - compiled) / len(runs), (compiled - began) / len(runs)
+        for (_, index), run, sound in zip(members, runs, loop.sound(), strict=True):
+            sound &= all(math.isfinite(record["loss"]) for record in run.history)
+            ending = reason if sound else "non_finite_loss"
+            yield index, replace(run, stop_reason=ending, train_seconds=training, compile_seconds=compiling)
