@@ -63,6 +63,12 @@ def test_a_row_is_read_from_left_to_right(text, options, ready):
         assert jd.read_number(ready, picture).label == text
 
 
+def test_a_faint_digit_beside_dark_ones_is_read(ready):
+    mask = np.array(row("275", step=150))
+    mask[:, 190:340] //= 5
+    assert jd.read_number(ready, Image.fromarray(mask)).label == "275"
+
+
 def test_a_dot_or_a_dash_is_no_digit(ready):
     dot, dash = Image.new("L", (400, 280)), Image.new("L", (400, 280))
     ImageDraw.Draw(dot).ellipse((99, 99, 109, 109), 255)

@@ -69,7 +69,7 @@ NETWORKS = {
         Flatten(), Dense(10),
     ]),
     "face-small": Network("Two convolutions with batch normalisation, on grey", (48, 48, 1), [
-        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(48, same=False, pool=True),
+        Standardize(), *normalized(32, 5, same=False, pool=True), *normalized(64, same=False, pool=True),
         Flatten(), Dropout(0.5), Dense(7),
     ]),
 }

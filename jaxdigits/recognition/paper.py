@@ -12,6 +12,7 @@ WORKING_PIXELS = 400_000  # a larger picture is reduced to between this and four
 FAINTEST_INK = 0.05
 NOISE_MARGIN = 4
 ROUGHEST_PAPER = 0.15  # more than this is crowded writing, taken for grain
+SMALL = 200  # pixels; up to this, a picture is taken to be cropped close to its writing
 FLAT = 4  # grey levels
 
 
@@ -32,7 +33,11 @@ def ink_map(pixels: np.ndarray) -> np.ndarray:
     ink = without_rules(ink, floor)
     if (peak := ink.max()) < max(FAINTEST_INK, 2 * floor):
         return np.zeros_like(ink)
-    return np.where(ink > max(floor, 0.15 * peak), ink, 0)
+    clear = ink > max(floor, 0.15 * peak)
+    if max(ink.shape) > SMALL:  # follow strokes into their faint stretches
+        labels, count = ndimage.label(ink > max(0.65 * floor, 0.06 * peak), np.ones((3, 3)))
+        clear = (np.bincount(labels[clear], minlength=count + 1) > 0)[labels]
+    return np.where(clear, ink, 0)
 
 
 def reduction(pixels: np.ndarray) -> int:
@@ -68,7 +73,7 @@ def _ink_is_dark(grey: np.ndarray) -> bool:
 def _on_uneven_paper(grey: np.ndarray) -> np.ndarray:
     """The paper is the picture with every dark thing narrower than a window closed over."""
     side = max(grey.shape)
-    if side > 200:
+    if side > SMALL:
         grey = ndimage.uniform_filter(grey, 2 if side < 400 else 3)
     paper = ndimage.grey_closing(grey, max(15, side // 7)).astype(np.float32)
     if side > 400:  # a narrow window also removes narrow shadows, but would remove a fat marker's strokes

@@ -49,7 +49,7 @@ def _row(marks: Marks) -> tuple[np.ndarray, float]:
     sized = (heights >= SHORTEST_DIGIT * heights[main]) & (heights <= TALLEST_DIGIT * heights[main])
     level = gaps[..., 0] < -0.25 * np.minimum.outer(heights, heights)
     clear = ~marks.at_edge().any(axis=1)  # of the picture's edges, where the table and the neighbours show
-    alike = sized & (strength > 0.1 * strength[main]) & (clear | (heights[main] > 0.4 * min(marks.ink.shape)))
+    alike = sized & (strength > 0.025 * strength[main]) & (clear | (heights[main] > 0.4 * min(marks.ink.shape)))
     alike &= ~(marks.at_edge()[:, 1::2].any(axis=1) & ((ends - starts)[:, 1] < 0.06 * heights))  # a cell's border
     twin = (abs(np.log(heights / heights[main])) < 0.6) & (strength > 0.25 * strength[main])  # at any distance
     follows = level & alike & (twin | (gaps[..., 1] < WIDEST_GAP * heights[main]))
@@ -58,7 +58,7 @@ def _row(marks: Marks) -> tuple[np.ndarray, float]:
         row |= more
     height = float(np.quantile(heights[row], 0.75))
     near = (gaps[row] < 0.3 * height).all(axis=2).any(axis=0) & (heights <= TALLEST_DIGIT * height)
-    weighty = marks.masses > 0.02 * np.median(marks.masses[row])
+    weighty = marks.masses > 0.004 * np.median(marks.masses[row])
     return np.flatnonzero(row | (near & weighty & (alike | ~sized))), height
 
 

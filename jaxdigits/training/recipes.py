@@ -85,7 +85,7 @@ _ALL = (
         get_model("face-small"),
         optimizer=_muon(0.9, 0.1),
         learning_rate=0.02,
-        epochs=50,
+        epochs=64,
         batch_size=64,
         label_smoothing=0.1,
         calibrate=True,
