@@ -12,7 +12,7 @@ MOST_PIECES = 9  # in one digit
 USUAL_WIDTH, WIDEST_STROKE = 0.85, 1.1  # in heights: of a digit of several marks, and of one
 # Costs, in nats: for the model's doubt; for a cut, and each stroke width that it crosses; for parting strokes that
 # overlap; for each height that a digit is too short, gapped or wide; and for dropping a digit's worth of ink.
-DOUBT, CUT, SEAM, OVERLAP, FRAGMENT, GAP, WIDTH, DROP = 3.2, 0.5, 0.3, 0.75, 8.0, 20.0, 2.4, 8.0
+DOUBT, CUT, SEAM, OVERLAP, FRAGMENT, GAP, WIDTH, DROP = 3.2, 0.5, 0.3, 0.75, 8.0, 14.0, 2.4, 8.0
 HOPELESS = 6.0
 
 
@@ -53,7 +53,7 @@ def _candidates(row: list[Piece], height: float) -> Iterator[Candidate]:
             gaps = np.maximum(boxes[1:, 1] - np.maximum.accumulate(boxes[:-1, 3]), 0).sum()
             one_mark = len({piece.mark for piece in row[start:stop]}) == 1
             excess = max(wide / max(tall, 0.8) - (WIDEST_STROKE if one_mark else USUAL_WIDTH), 0)
-            shape = FRAGMENT * max(0.7 - tall, 0) + GAP * gaps + WIDTH * excess
+            shape = FRAGMENT * max(0.75 - tall, 0) + GAP * gaps + WIDTH * excess
             if shape < HOPELESS and tall > 0.25:
                 ink, box = joined(row[start:stop])
                 yield Candidate(start, stop, shape + _parting(row, start), box, redraw(ink))

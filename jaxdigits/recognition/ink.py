@@ -30,7 +30,14 @@ def writing(pixels: np.ndarray) -> Marks | None:
     dash = (widths > np.where(marks.at_edge().any(axis=1), 6, 15) * heights) & (heights < len(ink) / 8)
     solid = marks.masses > 0.65 * heights * widths * ink.max() ** 2
     dot = solid & (heights < 1.5 * widths) & (heights < len(ink) / 16)
-    return marks if (heights[~dash & ~dot] >= max(SHORTEST, max(ink.shape) / 100)).any() else None
+    shortest = max(SHORTEST, max(ink.shape) / 100)
+    for index in np.flatnonzero(~dash & ~dot & (heights >= shortest)):
+        if heights[index] >= 3 * shortest:
+            return marks
+        rows = marks.cut_out(np.array([index])).max(axis=1)  # grain can lengthen a speck, but only faintly
+        if np.sum(rows > 0.3 * ink.max()) >= max(shortest, 0.7 * len(rows)):
+            return marks
+    return None
 
 
 def redraw(digit: np.ndarray) -> np.ndarray:
