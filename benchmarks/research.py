@@ -96,11 +96,11 @@ def examples() -> None:
             contenders[f"torch.func, chunk {chunk}"] = partial(
                 vmap(grad(loss), (None, 0, 0), chunk_size=chunk), *theirs
             )
-        compare(f"gradients of {count} images", contenders, 7, 1000, "ms")
+        compare(f"gradients of {count} images", contenders, 25, 1000, "ms")
         contenders = {"jaxdigits": lambda batch=batch: jd.per_example_norms(model, params, *batch).block_until_ready()}
         for chunk in (None, 32):
             contenders[f"torch.func, chunk {chunk}"] = partial(vmap(norm, (None, 0, 0), chunk_size=chunk), *theirs)
-        compare(f"norms of {count} images", contenders, 7, 1000, "ms")
+        compare(f"norms of {count} images", contenders, 25, 1000, "ms")
 
 
 def precision() -> None:
