@@ -52,9 +52,9 @@ def _connect(coordinator: str | None, processes: int | None, number: int | None,
             raise SettingError(f"--coordinator takes HOST:PORT, such as node1:7000, not {coordinator!r}.")
         say(f"Process {number} waits for the others at {coordinator}")
         bind = {
-            "coordinator_bind_address": coordinator,
+            "coordinator_bind_address": coordinator,  # not every interface
             "cluster_detection_method": "deactivate",
-        }  # not every interface
+        }
         jax.distributed.initialize(coordinator, processes, number, **bind | common)  # type: ignore[arg-type]
     elif int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:  # set by srun, and not by a batch script alone
         jax.distributed.initialize(**common)  # type: ignore[arg-type]

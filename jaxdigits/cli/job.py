@@ -90,7 +90,7 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
     """The job as it was settled. Options may repeat it, and `--data` may say where its data has moved to."""
     if not (path := folder / JOB).is_file():
         raise InputError(f"{folder} holds no run to resume: it has no {JOB}.")
-    if (folder / FILE_NAME).exists() and not any(folder.glob("checkpoint*.safetensors")):
+    if (folder / FILE_NAME).exists() and not has_checkpoint(folder):
         raise InputError(f"{folder} has a model but no checkpoint to go on from. To fine-tune it, pass it as --model.")
     with reading(path, "the description of a run"):
         saved = json.loads(path.read_bytes())
@@ -109,6 +109,11 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
     return Job(
         first, recipe, data, source, shape, load(folder / START) if first.get("model", "mlp") not in NETWORKS else None
     )
+
+
+def has_checkpoint(folder: Path) -> bool:
+    """Of the run itself, or of one of its folds."""
+    return any(folder.glob("checkpoint*.safetensors"))
 
 
 def _tidied(given: dict[str, Any]) -> dict[str, Any]:

@@ -76,11 +76,16 @@ def read_data(source: str, shape: Shape | None = None, groups: str | None = None
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:
     """Refuse to write over an input, or over any model file."""
-    if out and not os.access(folder := next(each for each in out.absolute().parents if each.exists()), os.W_OK):
+    if not out:
+        return
+    folder = next(each for each in out.absolute().parents if each.exists())
+    if not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {out}: {folder} is read-only.")
-    if out and (out.is_dir() or not folder.is_dir()):
-        raise InputError(f"Cannot write {out}: {f'{folder} is not' if not out.is_dir() else 'it is'} a folder.")
-    if not (out and out.exists()):
+    if out.is_dir():
+        raise InputError(f"Cannot write {out}: it is a folder.")
+    if not folder.is_dir():
+        raise InputError(f"Cannot write {out}: {folder} is not a folder.")
+    if not out.exists():
         return
     if (
         out.suffix == ".safetensors"

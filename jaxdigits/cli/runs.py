@@ -12,7 +12,7 @@ import jax
 from filelock import FileLock, Timeout
 
 from jaxdigits.cli import cluster
-from jaxdigits.cli.job import JOB, START, Job
+from jaxdigits.cli.job import JOB, START, Job, has_checkpoint
 from jaxdigits.cli.terminal import say
 from jaxdigits.errors import InputError, needing, reading
 from jaxdigits.reports.metrics import Evaluation
@@ -45,7 +45,7 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
         yield folder
     finally:
         with suppress(OSError):
-            if not (any(folder.glob("checkpoint*.safetensors")) or (folder / marker).stat().st_size):
+            if not (has_checkpoint(folder) or (folder / marker).stat().st_size):
                 for file in (marker, JOB, START, LOCK):
                     (folder / file).unlink(missing_ok=True)
                 if new:

@@ -62,9 +62,12 @@ class Cohort:
 
     def params(self, state: TrainState) -> list[Params]:
         """Each member's parameters, ready to evaluate with."""
-        params, sample = self.team.own(state.params), self.feed.sample
+        params = self.team.own(state.params)
         each = [params] if self.size == 1 else [_member(params, index) for index in np.ndindex(self.grid)]
-        return [update_statistics(self.model, one, sample()) for one in each] if self.model.normalizes else each
+        if not self.model.normalizes:
+            return each
+        sample = self.feed.sample()
+        return [update_statistics(self.model, one, sample) for one in each]
 
     def logits(self, params: Sequence[Params], images: np.ndarray) -> np.ndarray:
         """(members, N, classes) in evaluation mode."""
@@ -75,17 +78,22 @@ class Cohort:
 
     def scores(self, params: Sequence[Params], splits: Iterable[Split]) -> list[list[float]]:
         """Each member's loss, without L2 terms, and its accuracy."""
-        totals, count, smoothing = np.zeros((2, len(params))), 0, self.method.label_smoothing
+        totals, count = np.zeros((len(params), 2)), 0
         for split in splits:
-            logits = np.ascontiguousarray(np.moveaxis(self.logits(params, split.images), 2, 0))  # sums run along rows
-            with np.errstate(invalid="ignore"):
-                logits -= logits.max(axis=0)
-                own = np.take_along_axis(logits, split.labels[None, None], axis=0)[0]
-                losses = np.log(np.exp(logits).sum(axis=0)) - (1 - smoothing) * own - smoothing * logits.mean(axis=0)
-            earlier = np.arange(len(logits))[:, None, None] < split.labels  # of equal logits, the first is the answer
-            right = (own == 0) & ~((logits == 0) & earlier).any(axis=0)
-            totals, count = totals + np.stack([losses, right]).sum(axis=2, dtype=np.float64), count + len(split)
-        return (totals.T / count).tolist()
+            totals += self.totals(self.logits(params, split.images), split.labels)
+            count += len(split)
+        return (totals / count).tolist()
+
+    def totals(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """(members, 2): the summed loss and the right answers, from `logits` (members, N, classes)."""
+        logits, smoothing = np.moveaxis(logits, 2, 0).copy(), self.method.label_smoothing  # sums run along rows
+        with np.errstate(invalid="ignore"):
+            logits -= logits.max(axis=0)
+            own = np.take_along_axis(logits, labels[None, None], axis=0)[0]
+            losses = np.log(np.exp(logits).sum(axis=0)) - (1 - smoothing) * own - smoothing * logits.mean(axis=0)
+        earlier = np.arange(len(logits))[:, None, None] < labels  # of equal logits, the first is the answer
+        right = (own == 0) & ~((logits == 0) & earlier).any(axis=0)
+        return np.stack([losses, right]).sum(axis=2, dtype=np.float64).T
 
 
 @jax.jit

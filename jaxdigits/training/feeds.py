@@ -39,9 +39,9 @@ class Feed:
         raise NotImplementedError
 
     def sample(self) -> np.ndarray:
-        """Images to measure statistics on. Their count is a power of two, so there are few programs to compile."""
+        """Images to measure statistics on."""
         members = self.table.members
-        count = min(SAMPLE, 1 << (len(members).bit_length() - 1))
+        count = _sample_size(len(members))
         return self._take(members[np.arange(count) * len(members) // count]).images
 
     def chunks(self) -> Iterator[Split]:
@@ -115,7 +115,7 @@ class Drawn(Streamed):
 
     def sample(self) -> np.ndarray:
         images = self._settled().images
-        return images[: min(SAMPLE, 1 << (len(images).bit_length() - 1))]
+        return images[: _sample_size(len(images))]
 
     def chunks(self) -> Iterator[Split]:
         yield self._settled()
@@ -131,6 +131,11 @@ class Drawn(Streamed):
         if len(batches) == self.length or not steps.start:
             self.split = Split(images, labels)
         return (images, labels), [*map(len, batches)]
+
+
+def _sample_size(available: int) -> int:
+    """A power of two, so that there are few programs to compile."""
+    return min(SAMPLE, 1 << (available.bit_length() - 1))
 
 
 def array_feed(tables: Sequence[Timetable], split: Split, shape: Shape, team: Team) -> Feed:

@@ -71,9 +71,8 @@ def fit(
 
     An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
     `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`, and batches
-    `steps_per_epoch` if they
-    have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint` is written as the run
-    goes, and resumed if it exists. The callbacks run about twice a second.
+    `steps_per_epoch` if they have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint`
+    is written as the run goes, and resumed if it exists. The callbacks run about twice a second.
     """
     check_seed(seed)
     recipe = beginning_from(start, recipe)
@@ -129,8 +128,8 @@ def make_runs(
 ) -> Iterator[Run]:
     """The runs of a loop that has ended, given each one's seed and recipe. They have no times yet."""
     unseen, validation, params = material.unseen, material.validation, loop.params()
-    scores = loop.cohort.scores(params, [validation]) if validation else None
-    logits = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)
+    logits = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)  # `validation`, if there is any
+    scores = (loop.cohort.totals(logits, validation.labels) / len(validation)).tolist() if validation else None
     for member, (seed, recipe) in enumerate(members):
         assert recipe.model is not None
         yield Run(
