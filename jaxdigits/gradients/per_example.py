@@ -14,7 +14,7 @@ from jaxdigits.nn.forward import check_batch, loss
 from jaxdigits.nn.layer import Params, Weights
 from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import Model
-from jaxdigits.nn.tuned.convolution import FEW_CHANNELS
+from jaxdigits.nn.tuned.plans import FEW_CHANNELS
 from jaxdigits.nn.tuned.rows import fence
 
 CHUNK = 16

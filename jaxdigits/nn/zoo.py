@@ -50,8 +50,8 @@ NETWORKS = {
         Flatten(), Dense(128), ReLU(), Dropout(0.5), Dense(7),
     ]),
     "mnist-small": Network("Two small convolutions", (28, 28, 1), [
-        *pooled(Conv(8, 5)), *pooled(Conv(32, 3)),
-        Flatten(), Dense(64), ReLU(), Dense(10),
+        *pooled(Conv(8, 4)), *pooled(Conv(24, 3)),
+        Flatten(), Dense(128), ReLU(), Dense(10),
     ]),
     "mnist-large": Network("Five convolutions with batch normalisation", (28, 28, 1), [
         *normalized(32, 5, same=False, pool=True), *normalized(48), *normalized(64, pool=True),

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, as_float
 from jaxdigits.nn.objective import cross_entropy
+from jaxdigits.nn.tuned.rows import fence
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
 from jaxdigits.training.step import Loss, TrainState, init_state, train_step
@@ -49,6 +50,12 @@ class Agenda(NamedTuple):
     rates: Any  # (rows,)
 
 
+def _take(array: Array, index: Array) -> Array:
+    """As a pass of its own over flat rows, which then vectorises."""
+    rows = array.reshape(len(array), -1).at[index].get(mode="promise_in_bounds")
+    return fence(rows).reshape(len(index), *array.shape[1:])
+
+
 @partial(jax.jit, static_argnames="method")
 def start(method: Method, model: Model, params: Params) -> TrainState:
     return init_state(params, method.transformation(model, params, 0.0))
@@ -64,7 +71,7 @@ def advance(
     def step(row: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
         state, totals = carry
         index = None if agenda.batches is None else agenda.batches[row]
-        x, y = (whole if index is None else whole.at[index].get(mode="promise_in_bounds") for whole in (images, labels))
+        x, y = (images, labels) if index is None else (_take(images, index), _take(labels, index))
         x, y = method.placed((x, y), "batch")
         if method.augmentation:
             x = method.augmentation(jax.random.fold_in(augment_key, state.step), as_float(x, state.params))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import jax
@@ -13,7 +14,7 @@ from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.nn.layer import Params
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Keller Jordan et al.'s Muon (2024)
-NEWTON_SCHULZ_STEPS = 4
+NEWTON_SCHULZ_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -63,21 +64,19 @@ class Optimizer:
 def orthogonalize(update: Array, _: Array | None = None) -> Array:
     """Bring the singular values of a kernel's update, as (inputs, outputs), near to 1.
 
-    Each Newton-Schulz step is X ← X p(XᵀX). Unlike `optax.contrib.muon`, this iterates on the
-    small matrix XᵀX alone, and touches the large X twice in all.
+    Each Newton-Schulz step is X ← X p(XᵀX). Unlike `optax.contrib.muon`, this iterates on the small matrix
+    XᵀX alone. It starts from that matrix's norm, a closer bound than X's own, which saves a step.
     """
     x = update.reshape(-1, update.shape[-1])
     tall = x.shape[0] >= x.shape[1]
     a, b, c = NEWTON_SCHULZ
     with jax.default_matmul_precision("highest"):
         gram = x.T @ x if tall else x @ x.T
-        identity = jnp.eye(len(gram), dtype=x.dtype)
-        size = jnp.trace(gram) + 1e-20
-
-        def step(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            gram, product = carry
-            factor = a * identity + b * gram + c * gram @ gram
-            return factor @ gram @ factor, product @ factor
-
-        _, product = jax.lax.fori_loop(0, NEWTON_SCHULZ_STEPS, step, (gram / size, identity / jnp.sqrt(size)))
+        trace = jnp.trace(gram) + 1e-20  # divided out first, so that the squares cannot underflow
+        size = trace * (jnp.linalg.norm(gram / trace) + 1e-6)
+        gram, factors = gram / size, []
+        for _ in range(NEWTON_SCHULZ_STEPS):
+            factors.append(factor := a * jnp.eye(len(gram), dtype=x.dtype) + b * gram + c * (gram @ gram))
+            gram = factor @ gram @ factor
+        product = reduce(jnp.matmul, factors) * jax.lax.rsqrt(size)
         return (x @ product if tall else product @ x).reshape(update.shape)

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.layer import Layer, Params
 from jaxdigits.nn.linear import Conv, Dense
-from jaxdigits.nn.model import Model, Stage, as_float, stages
-from jaxdigits.nn.noise import positions
+from jaxdigits.nn.model import Model, as_float, stages
 from jaxdigits.nn.normalization import BatchNorm, Standardize
 from jaxdigits.nn.spatial import Flatten, MaxPool
-from jaxdigits.nn.tuned.convolution import Plan, convolve, plan
+from jaxdigits.nn.tuned.convolution import convolve
+from jaxdigits.nn.tuned.elementwise import along, dropout, normalize, relu
+from jaxdigits.nn.tuned.plans import ROWS, USUAL, Plan, plan
 from jaxdigits.nn.tuned.pooling import LARGEST_POOL, max_pool
-from jaxdigits.nn.tuned.rows import product, transpose
+from jaxdigits.nn.tuned.products import product
+from jaxdigits.nn.tuned.rows import rearrange
 
 ANY_LAYOUT = {*ACTIVATIONS.values(), Dropout, BatchNorm}
 KNOWN = {*ANY_LAYOUT, Conv, Dense, Flatten, MaxPool, Standardize}
@@ -36,24 +37,29 @@ def forward(model: Model, params: Params, images: Array, key: Array | None, firs
     """The logits of `images`, which are a batch's examples from index `first` on."""
     convolutions = _convolutions(model)
     fused = {pool for _, pool in convolutions.values()}
-    x, in_rows = as_float(images, params), False
+    x, order = as_float(images, params), USUAL
     for index, stage in enumerate(stages(model, params, key)):
         layer = stage.layer
         if index in fused:
             continue
-        wants_rows = index in convolutions or (type(layer) is MaxPool and layer.size <= LARGEST_POOL)
-        if type(layer) not in ANY_LAYOUT and wants_rows != in_rows:
-            x, in_rows = transpose(x, *((1, 2, 0, 3) if wants_rows else (2, 0, 1, 3))), wants_rows
+        if type(layer) not in ANY_LAYOUT and x.ndim == 4:
+            pools = type(layer) is MaxPool and layer.size <= LARGEST_POOL
+            wanted = convolutions[index][0].takes if index in convolutions else ROWS if pools else USUAL
+            x, order = rearrange(x, order, wanted), wanted
         if type(layer) is Conv:
-            x = layer.add_bias(
-                stage.params, convolve(x, stage.params["kernel"], convolutions[index][0], model.precision)
-            )
+            how = convolutions[index][0]
+            x, order = convolve(x, stage.params["kernel"], how, model.precision), how.gives
+            x = x + along(stage.params["bias"], x, order.index(3)) if layer.bias else x
         elif type(layer) is Dense:
             x = layer.add_bias(stage.params, product(x, stage.params["kernel"], model.precision))
-        elif type(layer) is MaxPool and in_rows:
+        elif type(layer) is MaxPool and order == ROWS:
             x = max_pool(x, layer.size)
-        elif type(layer) is Dropout:
-            x = _dropout(layer, stage, x, in_rows, first)
+        elif type(layer) is ReLU:
+            x = relu(x)
+        elif type(layer) is Dropout and stage.key is not None:
+            x = dropout(layer, stage.key, x, order if x.ndim == 4 else tuple(range(x.ndim)), first)
+        elif type(layer) is BatchNorm:
+            x = normalize(layer, stage.params, x, order.index(3) if x.ndim == 4 else x.ndim - 1, stage.key is not None)
         else:
             x = stage.forward(x)
     return x
@@ -75,12 +81,3 @@ def _pool_after(layers: Sequence[Layer], index: int) -> int | None:
         if type(layer) is not ReLU:
             return later if layer == MaxPool(2) else None
     return None
-
-
-def _dropout(layer: Dropout, stage: Stage, x: Array, in_rows: bool, first: Array | int) -> Array:
-    if stage.key is None:
-        return x
-    shape = (x.shape[2], *x.shape[:2], x.shape[3]) if in_rows else x.shape
-    position = positions(shape) + jnp.asarray(first, jnp.uint32) * math.prod(shape[1:])
-    kept = layer.mask(stage.key, position.transpose(1, 2, 0, 3) if in_rows else position)
-    return jnp.where(kept, x * (1 / (1 - layer.rate)), 0)

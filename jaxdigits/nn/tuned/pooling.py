@@ -26,12 +26,12 @@ def _first_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     for candidate in reversed(range(len(x) - 1)):
         winner = jnp.where(x[candidate] == y, np.int8(candidate), winner)
     chosen = np.arange(len(x), dtype=np.int8)[:, None] == fence(winner)[None]
-    return y, fence(jnp.where(chosen, fence(dx), 0).sum(axis=0))
+    return y, fence((chosen.astype(dx.dtype) * fence(dx)).sum(axis=0))
 
 
 def by_candidate(matrix: Sparse, height: int, width: int, size: int) -> Sparse:
-    """Reorder rows that are the pixels of a height x width map, with the place within a pool outermost."""
-    return matrix.reorder((height // size, size, width // size, size), (1, 3, 0, 2))
+    """Reorder rows that are the pixels of height x width maps, with the place within a pool outermost."""
+    return matrix.reorder((-1, height // size, size, width // size, size), (2, 4, 0, 1, 3))
 
 
 @lru_cache(256)
@@ -43,5 +43,5 @@ def _candidates(height: int, width: int, size: int) -> Sparse:
 def max_pool(x: Array, size: int) -> Array:
     """Pool x (H, W, N, C)."""
     height, width, *rest = x.shape
-    pooled = first_max(mix(_candidates(height, width, size), x).reshape(size * size, -1))
+    pooled = first_max(mix(x, _candidates(height, width, size)).reshape(size * size, -1))
     return pooled.reshape(height // size, width // size, *rest)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -44,6 +45,9 @@ class Sparse:
         order = np.arange(self.shape[0]).reshape(grid).transpose(axes).ravel()
         return Sparse(self.shape, order.argsort()[self.rows], self.columns, self.values)
 
+    def reorder_columns(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> "Sparse":
+        return self.transposed.reorder(grid, axes).transposed
+
     @cached_property
     def transposed(self) -> "Sparse":
         return Sparse((self.shape[1], self.shape[0]), self.columns, self.rows, self.values)
@@ -60,9 +64,11 @@ class Sparse:
         return columns, values
 
 
-def mix(matrix: Sparse, x: Array) -> Array:
-    """matrix @ x, with x read as (matrix columns, anything)."""
-    return mix_p.bind(x.reshape(matrix.shape[1], -1), matrix=matrix)
+def mix(x: Array, *matrices: Sparse) -> Array:
+    """Multiply x from the left by each matrix in turn, reading it as (matrix columns, anything)."""
+    for matrix in matrices:
+        x = mix_p.bind(x.reshape(matrix.shape[1], -1), matrix=matrix)
+    return x
 
 
 def fence(x: Array) -> Array:
@@ -70,20 +76,22 @@ def fence(x: Array) -> Array:
     return fence_p.bind(jnp.asarray(x))
 
 
-def product(a: Array, b: Array, precision: str) -> Array:
-    """a @ b in float32, from factors rounded to `precision`."""
-    return jnp.matmul(a.astype(precision), b.astype(precision), preferred_element_type=jnp.float32)
-
-
-def transpose(x: Array, *axes: int) -> Array:
-    """A transposition as a pass of its own."""
-    return fence(fence(x).transpose(axes))
+def rearrange(x: Array, order: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
+    """From one order of the axes to another, as a pass of its own. Axes of length 1 would slow XLA's loops."""
+    axes = [order.index(axis) for axis in wanted]
+    moved = [axis for axis in axes if x.shape[axis] > 1]
+    shape = [x.shape[axis] for axis in axes]
+    if moved != sorted(moved):
+        x = fence(fence(x.squeeze()).transpose(np.argsort(moved).argsort()))
+    return x.reshape(shape)
 
 
 _barrier = jax.jit(lax.optimization_barrier)
 
 
 def _fence(x: Array) -> Array:
+    if x.ndim > 2:  # or a transposition before it becomes a change of layout, and several copies after it
+        x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
     with set_xla_metadata(inlineable="false"):  # JAX 0.10 drops a bare barrier before it fuses
         return _barrier(x)
 

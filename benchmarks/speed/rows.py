@@ -1,0 +1,153 @@
+"""The benchmark's rows: who runs what, and which ratios are published against which targets."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+NAMES = ("mnist", "process", "svhn", "steps", "mlp", "drawn", "predict", "start")
+STEPS = {"lenet": 200, "svhn-cnn": 24, "face-cnn": 64}
+FIT, LOOP, LOW = "jaxdigits", "jaxdigits, own loop", "jaxdigits, bfloat16"
+
+
+class Contender(NamedTuple):
+    """`function` is called in a worker. Without one, `task["words"]` are the arguments of Python."""
+
+    name: str
+    function: str
+    task: dict
+    whole: bool = False
+
+    @property
+    def ours(self) -> bool:
+        return not self.function.startswith("peer_")
+
+
+class Comparison(NamedTuple):
+    """The time of the fastest of `theirs` over that of the fastest of `ours` should reach `target`."""
+
+    title: str
+    ours: list[str]
+    theirs: list[str]
+    target: float | None
+
+
+class Row(NamedTuple):
+    """Times are divided by `count`."""
+
+    title: str
+    contenders: list[Contender]
+    comparisons: list[Comparison]
+    count: int = 1
+    repeats: int = 7
+
+
+def rows(folder: Path, bfloat16: bool, real_svhn: bool, draw: int) -> dict[str, list[Row]]:
+    precisions = ["float32", *["bfloat16"] * bfloat16]
+    record = {"model": "record", "data": "mnist", "method": "record", "batch": 256, "steps": 235, "scored": True}
+    return {
+        "mnist": [_mnist(record, precisions)],
+        "process": [_process(record | {"precision": precisions[-1]})],
+        "svhn": [_svhn(precisions[-1], real_svhn)],
+        "steps": [_steps(name, precisions) for name in STEPS],
+        "mlp": [_mini_batch(), _full_batch()],
+        "drawn": [_drawn(draw, **each) for each in json.loads((folder / "drawn.json").read_text("utf-8"))],
+        "predict": [_predict("10,000 images", 10_000, 1, precisions), _predict("one image", 1, 500, ["float32"])],
+        "start": [_start()],
+    }
+
+
+def _torch(task: dict, precisions: list[str], function: str = "train") -> list[Contender]:
+    return [
+        Contender(f"PyTorch, {kind}{', compiled' * compiled}", f"peer_torch.{function}", task | settings)
+        for kind in precisions
+        for compiled in (False, True)
+        for settings in [{"precision": kind, "compiled": compiled}]
+    ]
+
+
+def _peers(task: dict, precisions: list[str]) -> list[Contender]:
+    keras = [Contender(f"Keras, {kind}", "peer_keras.train", task | {"precision": kind}) for kind in precisions]
+    plain = Contender("Plain JAX, float32", "peer_jax.train", task | {"precision": "float32"})
+    return [*_torch(task, precisions), *keras, plain]
+
+
+def _names(contenders: list[Contender], containing: str = "") -> list[str]:
+    return [each.name for each in contenders if containing in each.name]
+
+
+def _against(title: str, ours: Contender, peers: list[Contender], target: float, **more: int) -> Row:
+    return Row(title, [ours, *peers], [Comparison(title, [ours.name], _names(peers), target)], **more)
+
+
+def _mnist(record: dict, precisions: list[str]) -> Row:
+    ours = Contender(FIT, "ours.recipe", {"data": "mnist", "scored": True})
+    return _against("MNIST to 99%, warm", ours, _peers(record, precisions), 4)
+
+
+def _process(record: dict) -> Row:
+    words = ["train.py", "--seed", "{seed}", "--out", "{out}", "--json"]
+    peer = Contender(f"PyTorch, {record['precision']}", "peer_torch.train", record, whole=True)
+    caches = {"empty": 1.5, "filled": 3}
+    ours = [Contender(f"jaxdigits, {x} cache", "", {"words": words, "cold": x == "empty"}, whole=True) for x in caches]
+    title = "MNIST to 99%, whole process"
+    ratios = [Comparison(f"{title}, {x} cache", _names(ours, x), [peer.name], caches[x]) for x in caches]
+    return Row(title, [*ours, peer], ratios)
+
+
+def _svhn(precision: str, real: bool) -> Row:
+    task = {"data": "svhn", "scored": True}
+    peers = _torch(task | {"model": "muon", "method": "muon", "batch": 256, "steps": 573}, [precision])
+    title = "SVHN to 94%, warm" if real else "The SVHN recipes on random images, warm"
+    return _against(title, Contender(FIT, "ours.recipe", task), peers, 2, repeats=3)
+
+
+def _steps(name: str, precisions: list[str]) -> Row:
+    task = {"model": name, "steps": STEPS[name]}
+    ours = [Contender(FIT, "ours.fit", task), Contender(LOOP, "ours.own_loop", task)]
+    ours += [Contender(LOW, "ours.fit", task | {"precision": kind}) for kind in precisions[1:]]
+    manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task)
+    peers = _peers(task, precisions)
+    ratios = [
+        Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32"), 2),
+        Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers), 1),
+        Comparison(f"`{name}` step, own loop against `fit`", [LOOP], [FIT], 1 / 1.2),
+    ]
+    return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, STEPS[name], 5)
+
+
+def _mini_batch() -> Row:
+    task = {"model": "mlp", "data": "mnist", "method": "adam", "batch": 256, "steps": 3760, "scored": True}
+    peers = _peers(task, ["float32"])
+    title = "`mlp`, 16 epochs in mini-batches"
+    ratio = Comparison(title, [FIT], _names(peers, "PyTorch"), 4)
+    return Row(title, [Contender(FIT, "ours.fit", task), *peers], [ratio], repeats=5)
+
+
+def _full_batch() -> Row:
+    task = {"model": "mlp", "data": "mnist", "batch": 60_000, "steps": 100}
+    peer = Contender("NumPy, float32", "peer_numpy.train", task)
+    return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], 2, count=100, repeats=3)
+
+
+def _drawn(draw: int, title: str, **task: int) -> Row:
+    peers, ours = _torch(task, ["float32"]), Contender(FIT, "ours.fit", task)
+    row = _against(f"Step of {title}", ours, peers, 1, count=task["steps"], repeats=5)
+    return row._replace(title=f"{row.title} (`--draw {draw}`)")
+
+
+def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
+    task, title = {"model": "lenet", "data": "mnist", "batch": batch, "steps": steps}, f"`lenet` predicts {what}"
+    ours = [Contender(name, "ours.predict", task | {"precision": x}) for name, x in zip((FIT, LOW), precisions, strict=False)]
+    peers = [*_torch(task, precisions, "predict"), Contender("ONNX Runtime, float32", "peer_onnx.predict", task)]
+    ratios = [
+        Comparison(f"{title}, float32", [FIT], _names(peers, "PyTorch, float32"), 1 if batch > 1 else None),
+        Comparison(f"{title}, against ONNX Runtime", [FIT], _names(peers, "ONNX"), None),
+    ]
+    return Row(title, [*ours, *peers], ratios, steps)
+
+
+def _start() -> Row:
+    commands = {"`jaxdigits --help`": ["-m", "jaxdigits", "--help"]}
+    for statement in ("import jaxdigits", "from jaxdigits import fit", "import jax, optax"):
+        commands[f"`{statement}`"] = ["-c", statement]
+    return Row("Start-up", [Contender(name, "", {"words": words}, whole=True) for name, words in commands.items()], [])
