@@ -35,5 +35,14 @@ def reading(path: object, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error).rstrip(".")
-        raise InputError(f"Cannot read {path} as {kind}: {cause or type(error).__name__}.") from error
+        raise InputError(f"Cannot read {path} as {kind}: {_cause(error, path)}.") from error
+
+
+def _cause(error: Exception, path: object) -> str:
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror + (f" ({error.filename})" if error.filename and str(error.filename) != str(path) else "")
+    return str(error).rstrip(".") or type(error).__name__

@@ -89,6 +89,18 @@ def test_a_class_may_be_called_train_and_what_is_left_out_is_reported(tmp_path, 
     assert "train.csv is not taken" in caplog.text
 
 
+def test_a_picture_beside_the_splits_is_reported(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("jaxdigits"), "propagate", True)
+    with caplog.at_level(logging.INFO, "jaxdigits"):
+        jd.load_data(write_pictures(tmp_path, {"train/a/1.png": GREY, "stray.png": GREY}))
+    assert "stray.png is in no class folder" in caplog.text
+
+
+def test_splits_without_any_class_folder_are_refused(tmp_path):
+    with pytest.raises(jd.InputError, match="no data set"):
+        jd.load_data(write_pictures(tmp_path, {"val/1.png": GREY, "test/1.png": GREY}))
+
+
 def test_two_folders_for_one_split_are_refused(tmp_path):
     write_pictures(tmp_path, {f"{split}/a/1.png": GREY for split in ("train", "val", "validation")})
     with pytest.raises(jd.InputError, match="look like validation data"):

@@ -1,13 +1,12 @@
 """What goes on inside a model for one image, as pictures and a table."""
 
 import base64
-import io
 import math
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
+from jaxdigits.data.pictures import to_png
 from jaxdigits.gradients.explain import explain
 from jaxdigits.nn import batched
 from jaxdigits.nn.linear import Conv
@@ -26,7 +25,7 @@ def look_inside(classifier: Classifier, image: np.ndarray) -> dict[str, Any]:
     shown = [passage for passage in passages[:-1] if passage.name.startswith(("relu", "tanh", "sigmoid"))]
     return {
         "label": classifier.class_names[label],
-        "seen": _png(image[..., :3] if image.shape[2] >= 3 else image[..., 0]),
+        "seen": _png(image),
         "support": _png(np.minimum(_coloured(support) + 0.25 * image.mean(axis=2, keepdims=True), 255)),
         "filters": _filters(classifier),
         "activations": [
@@ -93,5 +92,4 @@ def _coloured(values: np.ndarray) -> np.ndarray:
 
 
 def _png(pixels: np.ndarray) -> str:
-    Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(to_png(pixels.astype(np.uint8))).decode()}"

@@ -9,7 +9,7 @@ import anyio
 from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
 from starlette.middleware import Middleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
@@ -95,6 +95,8 @@ def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared
                 )
             except InputError as error:
                 return JSONResponse({"error": str(error)[:1].upper() + str(error)[1:]}, 400)
+            except ClientDisconnect:  # as when the page is reloaded during an upload
+                return Response(status_code=400)
             return result if isinstance(result, Response) else Response(to_json(result), media_type="application/json")
 
         return respond

@@ -40,6 +40,7 @@ class Shelf:
         return self.entries[key]
 
     def check_room(self, size: int = 0) -> None:
+        """Raise `InputError` unless one more file of `size` bytes fits."""
         entries = list(self.entries.values())
         if len(entries) >= MOST_MODELS or size + sum(entry.size for entry in entries) > MOST_BYTES:
             raise InputError("The server holds all the models that it may. Download what you need, and restart it.")

@@ -43,6 +43,7 @@ class Trainer:
         self._lock, self._stopping = threading.Lock(), threading.Event()
 
     def start(self, form: Any) -> None:
+        """Begin a run with the page's settings."""
         recipe, context = chosen_recipe(form), multiprocessing.get_context("spawn")
         with self._lock:
             if self.state["running"]:
@@ -57,6 +58,7 @@ class Trainer:
         threading.Thread(target=self._follow, args=(ours, recipe.name), daemon=True).start()
 
     def stop(self) -> None:
+        """Ask the run to end with the model so far."""
         self._stopping.set()
 
     def _follow(self, worker: Connection, name: str) -> None:
@@ -64,7 +66,7 @@ class Trainer:
         ending = {"error": "Training ended unexpectedly. The server's terminal may say why."}
         try:
             while "step" in (report := worker.recv()):
-                self.state = self.state | report
+                self._update(report)
                 worker.send(self._stopping.is_set())
             if content := report.pop("file", None):
                 report["model"] = self.shelf.add(f"{name}, run {self.state['number']}", content)
@@ -74,7 +76,11 @@ class Trainer:
         except (EOFError, OSError):
             pass
         finally:
-            self.state = self.state | ending | {"running": False}
+            self._update(ending | {"running": False})
+
+    def _update(self, changes: dict[str, Any]) -> None:
+        with self._lock:
+            self.state = self.state | changes
 
 
 def _work(prepare: Callable[[], object] | None, recipe: Recipe, server: Any) -> None:

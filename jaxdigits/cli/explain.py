@@ -8,12 +8,14 @@ from typer import Argument, Option
 
 from jaxdigits.cli import options, process
 from jaxdigits.cli.subject import subject
-from jaxdigits.cli.terminal import plain, print_table, say
+from jaxdigits.cli.terminal import dimensions, plain, print_table, say
 from jaxdigits.errors import check_choice
 from jaxdigits.gradients.explain import explain
+from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.recognition.inputs import from_picture
 from jaxdigits.recognition.predict import classify
 from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.model_file import load
 
 
 def command(
@@ -29,25 +31,28 @@ def command(
         check_choice("kind of picture", out.suffix.lower(), (".png", ".svg", ".pdf"))
     options.check_output(out, picture)
     process.set_up(device)
-    classifier, sample = subject(model, data, 1, seed)
-    image = from_picture(classifier, picture) if picture else sample.images[0]
+    if picture:
+        options.check_model(model)
+        classifier = subject(model, data, 1, seed)[0] if model in NETWORKS else load(model)
+        image = from_picture(classifier, picture)
+    else:
+        classifier, sample = subject(model, data, 1, seed)
+        image, label = sample.images[0], label or classifier.class_names[sample.labels[0]]
     answer = classifier.class_names[classify(classifier, image[None]).probabilities.argmax()]
-    label = label or (answer if picture else classifier.class_names[sample.labels[0]])
+    label = label or answer
     check_choice("label", label, classifier.class_names)
     passages = explain(classifier.model, classifier.params, image, classifier.class_names.index(label))
 
-    print(
-        plain(f"Forward: an image of class {label}, which the model reads as {answer}. Sizes are L2 norms."), end="\n\n"
-    )
+    print(f"Forward: an image of class {plain(label)}, which the model reads as {plain(answer)}. Sizes are L2 norms.\n")
     forward = [("input", "X = pixels / 255", image / 255), *((p.name, p.formula, p.output) for p in passages)]
-    rows = [(name, formula, _shape(values), _size(values)) for name, formula, values in forward]
+    rows = [(name, formula, dimensions(values.shape), _size(values)) for name, formula, values in forward]
     print_table([("layer", "formula", "shape", "size"), *rows], left=3)
     print("\nBackward: dY is the loss's gradient at a layer's output, and dX at its input.\n")
     backward = [
         (
             *((p.name, p.backward_formula) if name == "dX" else ("", "")),
             name,
-            _shape(g.manual),
+            dimensions(g.manual.shape),
             *map(_size, g),
             f"{g.error:.0e}",
         )
@@ -58,14 +63,8 @@ def command(
     if out:
         from jaxdigits.reports.plots import explanation, render  # matplotlib takes half a second to import
 
-        write_atomically(
-            out, render(explanation(image if image.shape[2] == 3 else image[..., 0], passages), out.suffix[1:].lower())
-        )
+        write_atomically(out, render(explanation(image, passages), out.suffix[1:].lower()))
         say(f"Wrote {out}")
-
-
-def _shape(values: np.ndarray) -> str:
-    return "x".join(map(str, values.shape)) or "scalar"
 
 
 def _size(values: np.ndarray) -> str:

@@ -14,9 +14,10 @@ def command(
     out: Annotated[list[Path], Option(help="A .onnx or a .jax file. Repeat the option for both.")],
     model: options.ModelOrReadyMade = None,
 ) -> None:
+    for path in out:
+        options.check_output(path, model)
     process.set_up()
     classifier, _ = options.read_model([model] if model else None)
     for path in out:
-        options.check_output(path, model)
         export(classifier, path)
         print(plain(f"Wrote {path}"))

@@ -1,8 +1,7 @@
 """`jaxdigits infer`"""
 
-import csv
-import io
 import itertools
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,15 +9,15 @@ from typing import Annotated
 
 import numpy as np
 import typer
-from PIL import Image
 from typer import Argument, Option
 
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import plain, print_json, progress_bar, say
 from jaxdigits.data.columns import is_number
-from jaxdigits.errors import check_choice
+from jaxdigits.data.pictures import to_png
+from jaxdigits.errors import InputError, SettingError, check_choice
 from jaxdigits.recognition.answers import Answer, answers, expand, numbers
-from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.files import to_csv, write_atomically
 
 FORMS = {"full": ("input", "label", "probability", "doubtful", "error"), "kaggle": ("ImageId", "Label")}
 
@@ -37,19 +36,19 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     check_choice("format", form, FORMS)
+    if form != "full" and not out:
+        raise SettingError("--format chooses the columns of a file. Name that file with --out.")
     process.set_up(device)
     sources = expand(inputs)
     options.check_output(out, *model or (), *sources)
     classifier, name = options.read_model(model, preprocess, precision)
     say(f"Model: {name}")
-    failed, table = False, io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(FORMS[form])
+    failed, rows = False, [FORMS[form]]
     with progress_bar() as update:
         for count, answer in enumerate((numbers if number else answers)(classifier, sources, top, update), 1):
             failed |= answer.error is not None
             if out:
-                writer.writerow(_cells(answer, count, form))
+                rows.append(tuple(_cells(answer, count, form)))
             if save_inputs and answer.seen is not None:
                 _save_input(answer.seen, answer.input, save_inputs)
             if answer.error:
@@ -58,8 +57,10 @@ def command(
                 print_json(_record(answer, name) | ({"boxes": answer.boxes} if number else {}))
             elif not (out or answer.error):
                 print(*map(plain, _lines(answer)), sep="\n")
+    if failed and form == "kaggle":
+        raise InputError(f"{out} is not written, since a submission needs every row.")
     if out:
-        write_atomically(out, table.getvalue().encode(errors="replace"))
+        write_atomically(out, to_csv(rows))
         say(f"Wrote {out}")
     raise typer.Exit(int(failed))
 
@@ -78,11 +79,12 @@ def _lines(answer: Answer) -> Iterator[str]:
 def _save_input(image: np.ndarray, source: str, folder: Path) -> None:
     """Never over another file: inputs of the same name get a number."""
     folder.mkdir(parents=True, exist_ok=True)
-    stem = Path(source).name.replace(":", "-")[:200]
+    stem = os.fsencode(Path(source).name.replace(":", "-"))[:200].decode(errors="ignore")  # names have a limit in bytes
     for attempt in itertools.count(1):
         path = folder / f"{stem}{f'-{attempt}' * (attempt > 1)}.png"
         with suppress(FileExistsError), path.open("xb") as file:
-            return Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0]).save(file, "PNG")
+            file.write(to_png(image))
+            return
 
 
 def _cells(answer: Answer, number: int, form: str) -> Iterator[str]:

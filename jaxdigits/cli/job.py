@@ -1,29 +1,32 @@
 """From the options of `train` and `sweep` to a recipe and its data; and `run.json`, which lets a run resume."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdigits.cli import options
-from jaxdigits.cli.terminal import say
+from jaxdigits.cli.terminal import dimensions, say
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.load import is_known
 from jaxdigits.errors import InputError, SettingError, reading
 from jaxdigits.nn import edits
 from jaxdigits.nn.model import count_params
 from jaxdigits.nn.zoo import NETWORKS, get_model
-from jaxdigits.recognition.inputs import through_ink
 from jaxdigits.storage import architecture
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.envelope import FORMAT_VERSION, as_json
 from jaxdigits.storage.files import write_atomically
-from jaxdigits.storage.model_file import FILE_NAME, load, save
+from jaxdigits.storage.model_file import CHECKPOINTS, FILE_NAME, load, save
 from jaxdigits.training.auto import adapt, input_shape
+from jaxdigits.training.material import as_seen
 from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.recipes import get_recipe, recipe_for
+from jaxdigits.training.transfer import beginning_from
 
 JOB, START = "run.json", "start.safetensors"
+NAMED = 10  # classes, when a run is announced
 SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
     name: name
     for name in ("init", "epochs", "batch_size", "target_accuracy", "target_on", "validation", "gradients", "precision")
@@ -41,14 +44,17 @@ class Job(NamedTuple):
     start: Classifier | None = None
 
     def announce(self, device: str) -> None:
+        """Say what is about to be trained, so that a folder that was misread shows at once."""
         model, data = self.recipe.model, self.data
         assert model is not None
+        names = ", ".join(data.class_names[:NAMED]) + ", ..." * (len(data.class_names) > NAMED)
         say(
-            f"Recipe {self.recipe.name} on {data.name}: {len(data.train):,} images, {len(data.class_names)} classes, "
-            f"input {'x'.join(map(str, model.input_shape))}, {count_params(model):,} parameters, on {device}"
+            f"Recipe {self.recipe.name} on {data.name}: {len(data.train):,} images, {len(data.class_names)} classes "
+            f"({names}), input {dimensions(model.input_shape)}, {count_params(model):,} parameters, on {device}"
         )
 
     def write(self, folder: Path) -> None:
+        """Save what `resumed_job` reads."""
         assert self.recipe.model is not None
         if self.start:
             save(self.start, folder / START)
@@ -60,30 +66,27 @@ class Job(NamedTuple):
 def new_job(given: dict[str, Any]) -> Job:
     """A recipe names its data, and known data selects its recipe."""
     given = _tidied(given)
-    name, model, sizes = given.get("recipe"), given.get("model"), _sizes(given.get("hidden"))
+    name, model, sizes = given.get("recipe"), given.get("model"), options.numbers("hidden", given.get("hidden"), int)
+    if min(sizes or [1]) < 1:
+        raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {given['hidden']!r}.")
     settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
-    recipe = get_recipe(name or "mnist", **settings)  # refuses bad settings before any data is read
     start = load(model) if model and model not in NETWORKS else None
-    if start:
-        settings.setdefault("preprocessing", start.preprocessing)
+    recipe = beginning_from(start, get_recipe(name or "mnist", **settings))  # bad settings end it before data is read
     if start and sizes is not None:
         raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")
     if not (source := given.get("data") or (options.data_of(start) if start and not name else recipe.data)):
         raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
-    ink = settings.get("preprocessing") == "ink"  # which needs the images at their own size
-    fixed = None if ink else start.model if start else recipe.model if name and not model else None
-    data = options.read_data(source, shape := fixed.input_shape if fixed else None, given.get("groups"))
-    data = through_ink(data) if ink else data
-    recipe = get_recipe(name or recipe_for(data, model), **settings)
-    if model:
-        recipe = replace(recipe, model=start.model if start else get_model(model, input_shape=input_shape(data)))
+    fixed = (start or (name and not model)) and recipe.preprocessing != "ink"  # ink needs the images at their own size
+    shape = recipe.model.input_shape if fixed and recipe.model else None
+    data = as_seen(recipe, options.read_data(source, shape, given.get("groups")))
+    recipe = beginning_from(start, get_recipe(name or recipe_for(data, model), **settings))
+    if model in NETWORKS:
+        recipe = replace(recipe, model=get_model(model, input_shape=input_shape(data)))
     network = (recipe := adapt(recipe, data)).model
     assert network is not None
-    network = edits.with_l2(
-        edits.with_activation(edits.with_hidden(network, sizes), given.get("activation")), given.get("l2")
-    )
-    absolute = source if is_known(source) else str(Path(source).expanduser().resolve())
-    return Job(given, adapt(replace(recipe, model=network), data), data, absolute, shape, start)
+    network = edits.with_activation(edits.with_hidden(network, sizes), given.get("activation"))
+    recipe = adapt(replace(recipe, model=edits.with_l2(network, given.get("l2"))), data)
+    return Job(given, recipe, data, _absolute(source), shape, start)
 
 
 def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
@@ -97,7 +100,8 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         if saved["version"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer jaxdigits. Upgrade to resume it.")
         recipe = Recipe.from_json(saved["recipe"], architecture.from_json(saved["model"], ()))
-        first, source, shape = saved["given"], given.get("data") or saved["source"], saved["shape"]
+        first, source = dict(saved["given"]), _absolute(given.get("data") or saved["source"])
+        shape, tuned = saved["shape"] and tuple(saved["shape"]), first.get("model", "mlp") not in NETWORKS
     settled = {"seed": 0, "recipe": recipe.name} | {
         option: getattr(recipe, field) for option, field in SETTINGS.items()
     }
@@ -105,29 +109,27 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         if option != "data" and value != (old := (settled | first).get(option)):
             flag, was = f"--{option.replace('_', '-')}", "not set" if old is None else old
             raise InputError(f"{flag} was {was} in this run, and cannot change to {value}. Leave it out to resume.")
-    data = options.read_data(source, shape and tuple(shape), first.get("groups"))
-    return Job(
-        first, recipe, data, source, shape, load(folder / START) if first.get("model", "mlp") not in NETWORKS else None
-    )
+    if not (is_known(source) or given.get("data") or Path(source).exists()):
+        raise InputError(f"The run's data is no longer at {source}. Say where it has moved to with --data.")
+    data = options.read_data(source, shape, first.get("groups"))
+    return Job(first, recipe, data, source, shape, load(folder / START) if tuned else None)
 
 
 def has_checkpoint(folder: Path) -> bool:
     """Of the run itself, or of one of its folds."""
-    return any(folder.glob("checkpoint*.safetensors"))
+    return any(folder.glob(CHECKPOINTS))
+
+
+def _absolute(source: str) -> str:
+    with reading(source, "data"):
+        return source if is_known(source) else str(Path(source).expanduser().resolve())
 
 
 def _tidied(given: dict[str, Any]) -> dict[str, Any]:
     given = {option: value for option, value in given.items() if value is not None}
-    if given.get("batch_size", "").isdecimal():
+    with suppress(KeyError, ValueError):  # the recipe refuses any word but its own
         given["batch_size"] = int(given["batch_size"])
     if "model" in given and given["model"] not in NETWORKS:
         options.check_model(given["model"])
         given["model"] = str(Path(given["model"]).resolve())
     return given
-
-
-def _sizes(hidden: str | None) -> list[int] | None:
-    words = (hidden or "").replace(",", " ").split()
-    if not all(word.isdecimal() and int(word) for word in words):
-        raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {hidden!r}.")
-    return None if hidden is None else list(map(int, words))

@@ -1,6 +1,6 @@
 """`jaxdigits list`"""
 
-from jaxdigits.cli.terminal import print_table
+from jaxdigits.cli.terminal import dimensions, print_table
 from jaxdigits.data.downloads import REMOTES
 from jaxdigits.nn.model import count_params
 from jaxdigits.nn.zoo import NETWORKS, get_model
@@ -24,7 +24,7 @@ def command() -> None:
     print_table([("RECIPE", "DATA", "MODEL", "OPTIMIZER", "EPOCHS", ""), *recipes])
     print()
     networks = [
-        (name, "x".join(map(str, model.input_shape)), f"{count_params(model):,}", NETWORKS[name].summary)
+        (name, dimensions(model.input_shape), f"{count_params(model):,}", NETWORKS[name].summary)
         for name, model in models.items()
     ]
     print_table([("MODEL", "INPUT", "PARAMETERS", ""), *networks])
@@ -35,6 +35,6 @@ def command() -> None:
             ("mnist", "70,000 handwritten digits (LeCun, Cortes and Burges); included"),
             *((name, remote.summary) for name, remote in REMOTES.items()),
             ("tfds:NAME", "Any image classification set in tensorflow-datasets"),
-            ("PATH", "Class folders of pictures, or .csv, .tsv, .npz, .mat or IDX files"),
+            ("PATH", "Class folders of pictures, or .csv, .tsv, .npz, .npy, .mat or IDX files"),
         ]
     )

@@ -3,14 +3,14 @@
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from jaxdigits.cli.terminal import progress_bar
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.fitting import Shape
-from jaxdigits.data.load import load_data
+from jaxdigits.data.load import is_known, load_data
 from jaxdigits.errors import InputError, SettingError
 from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.storage.classifier import Classifier
@@ -62,12 +62,23 @@ def read_model(
     return replace(classifier, preprocessing=preprocess or classifier.preprocessing), name
 
 
+def numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
+    """The values of an option that takes a list."""
+    try:
+        return None if text is None else list(map(kind, text.replace(",", " ").split()))
+    except ValueError:
+        what = "whole numbers" if kind is int else "numbers"
+        raise SettingError(f"--{option} takes {what} with commas between them, not {text!r}.") from None
+
+
 def check_model(model: str) -> None:
+    """Raise `SettingError` unless it is a network's name or a path."""
     if model not in NETWORKS and not Path(model).exists():
         raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
 
 
 def read_data(source: str, shape: Shape | None = None, groups: str | None = None) -> Dataset:
+    """`load_data`, with a progress bar."""
     if source == "ck+":
         raise SettingError("CK+ may not be passed on, so it cannot be downloaded. Give its folder: --data PATH.")
     with progress_bar() as update:
@@ -75,16 +86,16 @@ def read_data(source: str, shape: Shape | None = None, groups: str | None = None
 
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:
-    """Refuse to write over an input, or over any model file."""
-    if not out:
+    """Before any work: refuse a file that cannot be written, an input, and any part of a run."""
+    if not out or out.is_fifo() or out.is_char_device():
         return
-    folder = next(each for each in out.absolute().parents if each.exists())
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {out}: {folder} is read-only.")
     if out.is_dir():
         raise InputError(f"Cannot write {out}: it is a folder.")
+    folder = next(each for each in out.absolute().parents if each.exists())
     if not folder.is_dir():
         raise InputError(f"Cannot write {out}: {folder} is not a folder.")
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {out}: {folder} is read-only.")
     if not out.exists():
         return
     if (
@@ -97,6 +108,6 @@ def check_output(out: Path | None, *inputs: str | Path | None) -> None:
 
 def data_of(classifier: Classifier) -> str:
     """The data that a saved model was trained on, if that has a known name."""
-    if not (name := classifier.training.get("data")):
+    if not is_known(name := classifier.training.get("data") or ""):
         raise SettingError("Say which data to use with this model: --data PATH.")
     return name

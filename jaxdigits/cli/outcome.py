@@ -26,6 +26,7 @@ OUTCOMES = {
 def tell(
     job: Job, folder: Path, run: Run, crossed: CrossValidation | None, device: str, report: bool, as_json: bool
 ) -> None:
+    """Score the run, write its report if asked, and print the result."""
     data, path = job.data, folder / FILE_NAME
     if not crossed:
         say(f"Split: {describe_split(run, data)}")
@@ -65,6 +66,7 @@ def tell(
 
 
 def describe_split(run: Run, data: Dataset) -> str:
+    """How many images served which purpose."""
     parts = [f"{run.training['images']:,} for training"]
     if run.validation:
         how = "the data's own" if data.validation else splits.describe(data.train)

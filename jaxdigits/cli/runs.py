@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 
 from jaxdigits.cli import cluster
 from jaxdigits.cli.job import JOB, START, Job, has_checkpoint
-from jaxdigits.cli.terminal import say
+from jaxdigits.cli.terminal import dimensions, say
 from jaxdigits.errors import InputError, needing, reading
 from jaxdigits.reports.metrics import Evaluation
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.files import remove_leftovers, to_json, write_atomically
 from jaxdigits.storage.model_file import FILE_NAME
-from jaxdigits.training.loop import Progress
+from jaxdigits.training.loop import Progress, Record
 
 METRICS, CHECKPOINT, BOARD, TABLE = "metrics.jsonl", "checkpoint.safetensors", "tensorboard", "sweep.csv"
 LOCK = ".lock"
@@ -40,7 +40,8 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
                 (folder / marker).touch(exist_ok=False)
                 break
         if out:
-            raise InputError(f"{out} holds another run. Choose a new folder with --out, or go on with --resume.")
+            resume = ", or go on with train --resume" * (out / JOB).exists()
+            raise InputError(f"{out} holds another run. Choose a new folder with --out{resume}.")
     try:
         yield folder
     finally:
@@ -83,9 +84,19 @@ def _open(job: Job, out: Path | None, resume: Path | None, board: bool, stack: E
         raise InputError(f"The run in {folder} is still going. Stop it before you resume it.") from None
     if resume:
         remove_leftovers(folder)
-    else:
-        job.write(folder)
+        stack.enter_context(_undone_if_refused(folder / JOB))
+    job.write(folder)  # on resuming too, since the data may have moved
     return folder, stack.enter_context(SummaryWriter(str(folder / BOARD), purge_step=0)) if board else None
+
+
+@contextmanager
+def _undone_if_refused(path: Path) -> Iterator[None]:
+    content = path.read_bytes()
+    try:
+        yield
+    except InputError:
+        write_atomically(path, content)
+        raise
 
 
 def _logger(folder: Path, board: Any) -> Callable[[Progress], None]:
@@ -108,6 +119,7 @@ def _logger(folder: Path, board: Any) -> Callable[[Progress], None]:
 
 
 def write_history(folder: Path, history: list[Any]) -> None:
+    """The whole metrics file."""
     write_atomically(folder / METRICS, "".join(f"{to_json(record)}\n" for record in history).encode())
 
 
@@ -115,10 +127,12 @@ def read_history(model: Path) -> list[Any]:
     """The records in the metrics file beside a model, if there is one."""
     metrics = (model if model.is_dir() else model.parent) / METRICS
     with reading(metrics, "a run's metrics"):
-        return list(map(json.loads, metrics.read_text("utf-8").splitlines())) if metrics.exists() else []
+        records = map(json.loads, metrics.read_text("utf-8").splitlines() if metrics.exists() else ())
+        return [{name: record[name] for name in Record.__annotations__} for record in records]
 
 
 def write_report(path: Path, title: str, history: list[Any], classifier: Classifier, result: Evaluation) -> None:
+    """The HTML report, with what the model's file says of its training."""
     from jaxdigits.reports.page import html_report  # matplotlib takes half a second to import
 
     record, recipe = classifier.training, classifier.training.get("recipe", {})
@@ -129,7 +143,7 @@ def write_report(path: Path, title: str, history: list[Any], classifier: Classif
         "Batch size": recipe.get("batch_size"),
         "Learning rate": recipe.get("learning_rate"),
         "Seed": record.get("seed"),
-        "Input": "x".join(map(str, classifier.model.input_shape)),
+        "Input": dimensions(classifier.model.input_shape),
     }
     page = html_report(title, {name: fact for name, fact in facts.items() if fact is not None}, history, result)
     write_atomically(path, page.encode(errors="replace"))

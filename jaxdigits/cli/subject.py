@@ -4,7 +4,10 @@ import jax
 import numpy as np
 
 from jaxdigits.cli import options
+from jaxdigits.cli.terminal import say
 from jaxdigits.data.dataset import Split, positions_in
+from jaxdigits.data.load import is_known
+from jaxdigits.data.pixels import as_uint8
 from jaxdigits.nn.model import init
 from jaxdigits.nn.statistics import update_statistics
 from jaxdigits.nn.zoo import NETWORKS, get_model
@@ -21,7 +24,10 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
     """
     options.check_model(model)
     saved = None if model in NETWORKS else load(model)
-    source = data or (saved and saved.training.get("data"))
+    known = saved.training.get("data") if saved else None
+    source = data or (known if known and is_known(known) else None)
+    if saved and not source:
+        say("MNIST digits with arbitrary labels stand in for this model's data. For its own, give --data.")
     dataset = options.read_data(source or "mnist")
     shuffled = dataset.train.take(np.random.default_rng(seed).permutation(len(dataset.train))[: max(count, 64)])
     if saved:
@@ -34,7 +40,7 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
         )
         names = dataset.class_names if data else tuple(map(str, range(network.classes)))
         classifier = Classifier(network, init(network, jax.random.key(seed)), names)
-    images = from_array(classifier, shuffled.images)
+    images = as_uint8(from_array(classifier, shuffled.images))
     if not saved:
         classifier.params.update(update_statistics(classifier.model, classifier.params, images))
     if source:

@@ -1,8 +1,5 @@
 """`jaxdigits sweep`"""
 
-import csv
-import io
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +8,11 @@ from typer import Option
 
 from jaxdigits.cli import options, outcome, process, runs
 from jaxdigits.cli.job import new_job
-from jaxdigits.cli.terminal import plain, print_json, progress_bar, say, shell_command
-from jaxdigits.errors import InputError, SettingError, check_choice
+from jaxdigits.cli.terminal import print_json, progress_bar, say, shell_command
+from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.reports.metrics import evaluate
-from jaxdigits.storage.files import write_atomically
+from jaxdigits.storage.files import to_csv, write_atomically
 from jaxdigits.storage.model_file import MEMBER_NAME, save
 from jaxdigits.training.sweeps import MODES, Sweep, sweep
 
@@ -46,8 +43,8 @@ def command(
         del given[own]
     check_choice("mode", mode, MODES)
     check_choice("model", model or "mlp", NETWORKS)
-    numbers = _numbers("seeds", seeds, int) or []
-    lists = {"learning_rates": _numbers("lr", lr), "l2": _numbers("l2", l2), "dropout": _numbers("dropout", dropout)}
+    numbers = options.numbers("seeds", seeds, int) or []
+    rates, weights, shares = (options.numbers(*each) for each in (("lr", lr), ("l2", l2), ("dropout", dropout)))
     device = process.set_up(device)
     (job := new_job(given)).announce(process.describe_devices(device))
     with (
@@ -59,10 +56,12 @@ def command(
             job.recipe,
             job.data,
             seeds=numbers if "," in seeds or len(numbers) != 1 else numbers[0],
+            learning_rates=rates,
+            l2=weights,
+            dropout=shares,
             mode=mode,
             on_progress=lambda progress: update("Training", progress.step, progress.steps),
             should_stop=stop,
-            **lists,
         )
         if not result.settings:
             say("Interrupted before any run had finished.")
@@ -79,15 +78,8 @@ def command(
         print(result, *[f"Test accuracy of rank 1, as an ensemble: {test}"] * bool(test), sep="\n")
     if not best:
         raise InputError("Every run diverged. Try a lower --lr.")
-    say(plain(f"Try it: {shell_command('jaxdigits', 'infer', '--model', folder / 'rank-1', 'IMAGE')}"))
+    say(f"Try it: {shell_command('jaxdigits', 'infer', '--model', folder / 'rank-1', 'IMAGE')}")
     raise typer.Exit(stop.status if result.interrupted else 0)
-
-
-def _numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
-    try:
-        return None if text is None else list(map(kind, text.replace(",", " ").split()))
-    except ValueError:
-        raise SettingError(f"--{option} takes numbers with commas between them, not {text!r}.") from None
 
 
 def _rows(result: Sweep) -> list[dict[str, Any]]:
@@ -107,8 +99,5 @@ def _write(result: Sweep, folder: Path) -> None:
         for run in setting.runs
     ]
     for name, rows in ((runs.TABLE, _rows(result)), ("runs.csv", members)):
-        writer = csv.writer(table := io.StringIO(), lineterminator="\n")
-        writer.writerow(rows[0])
-        writer.writerows([None if isinstance(x, float) and math.isnan(x) else x for x in row.values()] for row in rows)
-        write_atomically(folder / name, table.getvalue().encode())
+        write_atomically(folder / name, to_csv([rows[0], *(row.values() for row in rows)]))
     write_atomically(folder / "sweep.png", render(sweep_chart(result), "png"))

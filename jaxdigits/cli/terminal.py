@@ -21,21 +21,25 @@ def plain(text: object) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(text))
 
 
+def dimensions(shape: Sequence[int]) -> str:
+    """Such as 28x28x1."""
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def say(message: str) -> None:
+    """One line on standard error."""
     print(plain(message), file=sys.stderr)
 
 
 def describe(error: BaseException) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    return (
-        "There is not enough memory. Use a smaller batch, model or image size."
-        if isinstance(error, MemoryError)
-        else str(error)
-    )
+    """The message for a user."""
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use a smaller batch, model or image size."
+    return f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else str(error)
 
 
 def print_json(value: Any) -> None:
+    """One line of strict JSON."""
     print(to_json(value))
 
 
@@ -49,6 +53,7 @@ def print_table(rows: Iterable[Sequence[object]], left: float = math.inf) -> Non
 
 
 def shell_command(*words: object) -> str:
+    """A command to copy, quoted for this platform's shell."""
     return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(list(map(plain, words)))
 
 

@@ -14,6 +14,7 @@ IMAGES, LABELS, GROUPS = ("x", "images", "data"), ("y", "labels", "target"), ("g
 
 
 def holds_labels(path: Path) -> bool:
+    """Whether the name is that of a .npy file of labels."""
     return path.suffix.lower() == ".npy" and bool(set(_words(path)) & set(LABELS))
 
 
@@ -49,7 +50,7 @@ def read_npz(path: Path, groups: str | None) -> dict[str, Found]:
     with reading(path, "an .npz archive"), ZipFile(path) as archive:
         check_size([sum(member.file_size for member in archive.infolist())], 1, path)
         with np.load(path) as file:
-            arrays = {key.lower(): file[key] for key in file}
+            arrays = {key.lower(): np.asarray(file[key]) for key in file}
     group_names = GROUPS if groups is None else (groups.lower(),)
     parts = {}
     for part, words in PART_WORDS.items():
@@ -88,7 +89,7 @@ def read_mat(path: Path) -> Found:
         arrays = loadmat(path, variable_names=["X", "y"])
     if "X" not in arrays or arrays["X"].ndim != 4:
         raise InputError(f"{path} is not in SVHN's layout: X of shape (height, width, channels, N), and labels y.")
-    images, labels = arrays["X"].transpose(3, 0, 1, 2), arrays["y"].ravel() if "y" in arrays else None
+    images, labels = arrays["X"].transpose(3, 0, 1, 2), np.ravel(arrays["y"]) if "y" in arrays else None
     if labels is not None and images.shape[1:] == (32, 32, 3) and np.isin(labels, range(1, 11)).all():
         labels = labels % 10
     planes = list(np.moveaxis(images, 3, 0))  # copying by channel is four times faster than all at once

@@ -8,7 +8,7 @@ import numpy as np
 from jaxdigits.data.dataset import Split
 from jaxdigits.data.fitting import Shape, fit_images
 from jaxdigits.data.found import as_labels
-from jaxdigits.data.pixels import as_images, as_uint8, channels_last
+from jaxdigits.data.pixels import as_array, as_images, as_uint8, channels_last
 from jaxdigits.errors import InputError
 
 
@@ -38,7 +38,7 @@ def as_batch(item: Any, shape: Shape, classes: int, source: str) -> Split:
         item = [item[key] for key in ("image", "images", "label", "labels") if key in item]
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise InputError(f'Expected {source} to be a pair (images, labels), or a dict with "image" and "label".')
-    images, labels = np.asarray(item[0]), as_labels(np.asarray(item[1]), source)
+    images, labels = as_array(item[0]), as_labels(as_array(item[1]), source)
     images = channels_last(images, source) if images.dtype == np.uint8 else as_uint8(as_images(images, source))
     if labels.dtype.kind != "i" or len(labels) != len(images) or labels.max() >= classes:
         raise InputError(f"Each of the {len(images)} images of {source} needs a label from 0 to {classes - 1}.")

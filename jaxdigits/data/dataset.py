@@ -1,6 +1,7 @@
 """The one type that every reader returns."""
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,7 +18,8 @@ PARTS = ("train", "validation", "test")
 class Split:
     """`images` is uint8 (N, H, W, C), and `labels` (N,) holds indices into the class names.
 
-    Images with equal `groups` (N,) stay on one side of any split. `files` (N,) says where each came from.
+    Images with equal `groups` (N,) stay on one side of any split. `files` (N,) says where each came from,
+    and `ids` (N,) keeps the `fingerprints` of images that have been fitted.
     """
 
     images: np.ndarray
@@ -30,6 +32,7 @@ class Split:
         return len(self.labels)
 
     def take(self, index: np.ndarray) -> "Split":
+        """The images that `index` picks: positions, a mask (N,) or a slice."""
         groups, files, ids = (
             None if column is None else column[index] for column in (self.groups, self.files, self.ids)
         )
@@ -37,13 +40,12 @@ class Split:
 
     def fingerprints(self) -> np.ndarray:
         """A number (N,) for each image, which stays the same when the image is fitted to another shape."""
-        return (
-            np.array([zlib.crc32(image.tobytes()) for image in self.images], np.uint32)
-            if self.ids is None
-            else self.ids
-        )
+        if self.ids is not None:
+            return self.ids
+        return np.array([zlib.crc32(image.tobytes()) for image in self.images], np.uint32)
 
     def fitted(self, shape: Shape) -> "Split":
+        """With every image fitted to `shape` (H, W, C)."""
         if self.images.shape[1:] == shape:
             return self
         return replace(self, images=fit_images(self.images, shape), ids=self.fingerprints())
@@ -66,6 +68,7 @@ class Dataset:
 
     @property
     def splits(self) -> dict[str, Split]:
+        """Those that it has, by name."""
         return {part: getattr(self, part) for part in PARTS if getattr(self, part) is not None}
 
     def fitted(self, shape: Shape) -> Self:
@@ -75,15 +78,22 @@ class Dataset:
 
     def check(self) -> None:
         """Refuse what would otherwise train or score wrongly in silence."""
+        if repeated := [name for name, count in Counter(self.class_names).items() if count > 1]:
+            raise InputError(f"Two classes are called {repeated[0]!r}. Give each a name of its own.")
         for part, split in self.splits.items():
             images, labels = split.images, split.labels
-            if images.dtype != np.uint8 or images.ndim != 4 or labels.dtype.kind not in "iu" or labels.ndim != 1:
+            shaped = getattr(images, "ndim", 0) == 4 and getattr(labels, "ndim", 0) == 1
+            if not (shaped and images.dtype == np.uint8 and labels.dtype.kind in "iu"):
                 raise InputError(
                     f"The {part} split needs uint8 images (N, H, W, C) and integer labels (N,). "
                     "load_data((images, labels)) converts other arrays."
                 )
             if not len(images) or len(images) != len(labels):
                 raise InputError(f"The {part} split has {len(images):,} images and {len(labels):,} labels.")
+            if split.groups is not None and np.shape(split.groups) != labels.shape:
+                raise InputError(
+                    f"The {part} split has {len(labels):,} labels, but its groups have shape {np.shape(split.groups)}."
+                )
             if len(outside := np.flatnonzero((labels < 0) | (labels >= len(self.class_names)))):
                 raise InputError(
                     f"Image {outside[0]} of the {part} split has label {labels[outside[0]]}, "

@@ -11,6 +11,11 @@ REDUCED_SIDE = 48
 SMALLEST_SIDE = 8
 
 
+def as_picture(image: np.ndarray) -> Image.Image:
+    """A uint8 image (H, W, C) to look at: RGB if it has three channels or more, and otherwise grey."""
+    return Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0])
+
+
 def fit_image(image: np.ndarray, shape: Shape) -> np.ndarray:
     """Stretch a uint8 image (H, W, C) to `shape` with antialiasing, so that nothing is cropped away."""
     height, width, channels = shape
@@ -18,8 +23,7 @@ def fit_image(image: np.ndarray, shape: Shape) -> np.ndarray:
         return image
     if not {image.shape[2], channels} <= {1, 3}:
         raise InputError(f"Images of shape {image.shape} cannot be fitted to {shape}: only grey and RGB convert.")
-    picture = Image.fromarray(image[..., 0] if image.shape[2] == 1 else image)
-    picture = picture.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
+    picture = as_picture(image).resize((width, height), Image.Resampling.BILINEAR, reducing_gap=3)
     return np.asarray(picture.convert("L" if channels == 1 else "RGB")).reshape(shape)
 
 
@@ -27,11 +31,8 @@ def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     """`fit_image` for each of (N, H, W, C)."""
     if images.shape[1:] == shape:
         return images
-    if images.shape[1:3] == shape[:2] and images.shape[3] in (
-        1,
-        3,
-    ):  # only the channels change, so treat them all as one image, with a row for each
-        sheet = images.reshape(len(images), -1, images.shape[3])
+    if images.shape[1:3] == shape[:2] and {images.shape[3], shape[2]} == {1, 3}:
+        sheet = images.reshape(len(images), -1, images.shape[3])  # only the channels change, so convert all at once
         return fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
     return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
 

@@ -19,10 +19,9 @@ def read_folders(
     roots: Mapping[str, Path], shape: Shape | None, groups: str | None, on_progress: OnProgress
 ) -> dict[str, Found]:
     """One root for each split. `groups` is a regular expression that finds the group in a file's name."""
-    listings = {
-        part: listing for part, root in roots.items() if (listing := _listing(root, part == "train" or len(roots) == 1))
-    }
-    paths = [path for listing in listings.values() for path in listing]
+    listings = {part: listing for part, root in roots.items() if (listing := _listing(root, part == "train"))}
+    if not (paths := [path for listing in listings.values() for path in listing]):
+        return {}
     size = shape or (*working_size(np.array([picture_size(path) for path in paths])), 3)
     check_size([len(paths), *size], 1, next(iter(roots.values())))
     images, problems = np.zeros((len(paths), *size), np.uint8), []
@@ -41,9 +40,14 @@ def read_folders(
     return {part: _found(piece, listings[part], groups) for part, piece in zip(listings, pieces, strict=True)}
 
 
+def name_fingerprints(files: np.ndarray) -> np.ndarray:
+    """(N,): what the model files of release 0.1 know pictures by. Unlike a content's, it can repeat across classes."""
+    return np.array([zlib.crc32(ascii((path.name, path.stat().st_size)).encode()) for path in map(Path, files)])
+
+
 def _found(images: np.ndarray, listing: dict[Path, str], groups: str | None) -> Found:
     labels, files = np.array(list(listing.values())), np.array(list(map(str, listing)))
-    ids = np.array([zlib.crc32(ascii((path.name, path.stat().st_size)).encode()) for path in listing], np.uint32)
+    ids = np.array([zlib.crc32(path.read_bytes()) for path in listing], np.uint32)
     return Found(images, labels, _groups(list(listing), groups), files, ids)
 
 

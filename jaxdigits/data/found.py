@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxdigits.data.dataset import Dataset, Split, positions_in
 from jaxdigits.data.pixels import as_images, as_uint8
-from jaxdigits.errors import InputError
+from jaxdigits.errors import InputError, reading
 
 PART_WORDS = {
     "train": ("train", "training"),
@@ -18,6 +18,7 @@ PART_WORDS = {
 }
 LARGEST_DATA = 8 * 2**30  # in memory; a memory map may be of any size
 SMALLEST_MAP = 2**28
+DEFLATE_RATIO = 1032  # the most that gzip can compress
 OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
 
 log = logging.getLogger("jaxdigits")
@@ -34,8 +35,12 @@ class Found(NamedTuple):
 
 
 def check_size(shape: Sequence[int], itemsize: int, source: object) -> None:
-    if (size := math.prod(shape) * itemsize) > LARGEST_DATA:
-        raise InputError(f"{source} needs {size / 2**30:,.1f} GiB, over the limit of {LARGEST_DATA // 2**30} GiB.")
+    """Refuse an array that is too large for memory, before it is allocated."""
+    if math.prod(map(int, shape)) * itemsize > LARGEST_DATA:
+        raise InputError(
+            f"{source} is over the limit of {LARGEST_DATA // 2**30} GiB in memory. "
+            "Save the images as a uint8 .npy file, which may be of any size."
+        )
 
 
 def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] | None = None) -> Dataset:
@@ -58,8 +63,6 @@ def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] |
         found, source = parts[part], f"{name} ({part})"
         if class_names is None or values.dtype.kind != "i":
             values = positions_in(names, values, source, "training data")
-        if found.groups is not None and found.groups.shape != values.shape:
-            raise InputError(f"{source} has {len(values):,} labels, but its groups have shape {found.groups.shape}.")
         splits[part] = Split(as_uint8(as_images(found.images, source)), values, found.groups, found.files, found.ids)
     data = Dataset(splits["train"], splits.get("test"), names, splits.get("validation"), name)
     data.check()
@@ -74,6 +77,8 @@ def _natural(label: object) -> tuple[int, int, str]:
 
 def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
     """(N,) of int32 or str, from a column, one-hot rows or whole floats."""
+    if labels.dtype.kind not in "biufOSU":
+        raise InputError(f"The labels of {source} must be names or whole numbers, not {labels.dtype}.")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
@@ -83,7 +88,8 @@ def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
     if labels.dtype == object and (absent := [i for i, label in enumerate(labels) if label is None or label != label]):
         raise InputError(f"Image {absent[0]} of {source} has no label.")
     if labels.dtype.kind not in "biuf":
-        return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
+        with reading(f"the labels of {source}", "UTF-8 text"):
+            return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
     if labels.dtype.kind in "iu" and labels.min(initial=0) >= 0 and int(labels.max(initial=0)) < 2**31:
         return labels.astype(np.int32)
     numbers = labels.astype(np.float64)

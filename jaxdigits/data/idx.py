@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdigits.data.found import SMALLEST_MAP, Found, check_size
+from jaxdigits.data.found import DEFLATE_RATIO, SMALLEST_MAP, Found, check_size
 from jaxdigits.errors import InputError
 
 NAME = re.compile(r"(?P<stem>.*?)[-_.]?(?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?", re.IGNORECASE)
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-DEFLATE_RATIO = 1032  # the most that gzip can compress
 
 
 def holds_labels(path: Path) -> bool:
+    """Whether the name is that of an IDX file of labels."""
     return (match := NAME.fullmatch(path.name)) is not None and match["kind"].lower() == "labels"
 
 

@@ -29,8 +29,8 @@ def find_parts(path: Path) -> dict[str, Path]:
     if named and (named == folders or any(_part(folder) == "train" and any(_entries(folder)) for folder in named)):
         chosen = {part: _sole_file(folder) or folder for part, folder in _by_part(named).items()}
     elif len(folders) == 1 and not files and any(_entries(folders[0])):
-        return find_parts(folders[0])  # as an archive unpacks
-    elif not files or (len(folders) > 1 and all(map(_has_pictures, folders))):
+        chosen, folders = find_parts(folders[0]), []  # as an archive unpacks
+    elif not files or (len(folders) > 1 and all(map(_pictures, folders))):
         chosen, folders = {"train": path}, []
     elif len({_spelling(file) for file in files}) == 1:
         chosen, folders = {"train": files[0]}, []
@@ -42,6 +42,8 @@ def find_parts(path: Path) -> dict[str, Path]:
     for entry in [*folders, *files]:
         if _spelling(entry) not in taken:
             log.info("%s is not taken as training, validation or test data, so it is left out.", entry)
+    if path not in chosen.values() and (loose := _pictures(path)):
+        log.info("%s is in no class folder, so it is left out, with any picture beside it.", loose[0])
     return chosen
 
 
@@ -55,11 +57,11 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
 
 def _sole_file(folder: Path) -> Path | None:
     folders, files = _entries(folder)
-    return files[0] if len(files) == 1 and not folders and not _has_pictures(folder) else None
+    return files[0] if len(files) == 1 and not folders and not _pictures(folder) else None
 
 
-def _has_pictures(folder: Path) -> bool:
-    return any(entry.suffix.lower() in USUAL_PICTURES for entry in folder.iterdir())
+def _pictures(folder: Path) -> list[Path]:
+    return [entry for entry in folder.iterdir() if entry.suffix.lower() in USUAL_PICTURES and not is_junk(entry)]
 
 
 def _part(path: Path) -> str | None:

@@ -1,6 +1,7 @@
 """`load_data`: from a name, a path or arrays to the right reader."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 
@@ -13,12 +14,12 @@ from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.downloads import REMOTES, download
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.folders import read_folders
-from jaxdigits.data.found import Found, OnProgress, assemble
+from jaxdigits.data.found import Found, OnProgress, assemble, log
 from jaxdigits.data.layout import ARRAYS, TABLES, find_parts
-from jaxdigits.data.pixels import as_images
+from jaxdigits.data.pixels import as_array, as_images
 from jaxdigits.data.tables import read_table
 from jaxdigits.data.tfds import read_tfds
-from jaxdigits.errors import InputError
+from jaxdigits.errors import InputError, SettingError, reading
 
 MNIST = Path(__file__).parents[1] / "assets" / "mnist"
 
@@ -42,25 +43,27 @@ def load_data(
     training image, a column or array name, a regular expression on file names, or "none".
     With `shape` (H, W, C), images are fitted to it as they are read.
     """
+    shape = None if shape is None else _checked(shape)
     named = groups if isinstance(groups, str) else None
     if not isinstance(source, str | PathLike):
         name, parts = "arrays", {"train": _pair(source)}
-    elif (name := str(source)).startswith("tfds:"):
+    elif isinstance(source, PathLike) or not is_known(source):
+        name = f"./{source}" if is_known(str(source)) else str(source)
+        with reading(name, "data"):  # a folder that may not be listed, or an unknown ~user
+            parts = _read_path(Path(source).expanduser(), shape, named, on_progress)
+    elif (name := source).startswith("tfds:"):
         parts, names = read_tfds(name.removeprefix("tfds:"), shape, on_progress)
         class_names = class_names or names
     else:
-        path = Path(name).expanduser()
-        if source == "mnist":
-            path = MNIST
-        elif source in REMOTES:
-            path, class_names = download(name, on_progress), class_names or REMOTES[name].class_names
-        parts = _read_path(path, shape, named, on_progress)
+        if Path(name).exists():
+            log.info("%s is the known data set. For the folder of that name here, write ./%s.", name, name)
+        parts = _read_path(MNIST if name == "mnist" else download(name, on_progress), shape, named, on_progress)
+        class_names = class_names or (REMOTES[name].class_names if name in REMOTES else None)
     parts |= {part: _pair(pair) for part, pair in (("test", test), ("validation", validation)) if pair is not None}
     first = "train" if "train" in parts else next(iter(parts))
     if groups is not None and named is None:
-        parts[first] = parts[first]._replace(
-            groups=np.asarray(groups).astype(str) if np.asarray(groups).dtype == object else np.asarray(groups)
-        )
+        column = np.asarray(groups)
+        parts[first] = parts[first]._replace(groups=column.astype(str) if column.dtype == object else column)
     elif named == "none":
         parts = {part: found._replace(groups=None) for part, found in parts.items()}
     elif named and parts[first].groups is None:
@@ -80,13 +83,16 @@ def read_images(path: Path) -> np.ndarray:
     return as_images((parts.get("test") or next(iter(parts.values()))).images, str(path))
 
 
+def _checked(shape: Shape) -> Shape:
+    if np.shape(shape) != (3,) or not all(isinstance(size, Integral) and size > 0 for size in shape):
+        raise SettingError(f"The shape must be (height, width, channels), not {shape}.")
+    return tuple(shape)
+
+
 def _pair(pair: Pair) -> Found:
-    if len(pair) != 2:
-        raise InputError("Pass arrays as one pair: load_data((images, labels)).")
-    try:
-        return Found(np.asarray(pair[0]), np.asarray(pair[1]))
-    except ValueError:
-        raise InputError("The images differ in size. Resize them, or pass a folder of pictures.") from None
+    if not isinstance(pair, Sequence) or len(pair) != 2:
+        raise InputError("Pass a name, a path, or arrays as one pair: load_data((images, labels)).")
+    return Found(as_array(pair[0]), as_array(pair[1]))
 
 
 def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress: OnProgress) -> dict[str, Found]:
@@ -96,7 +102,7 @@ def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress:
         )
     parts = find_parts(path)
     roots = {part: root for part, root in parts.items() if root.is_dir()}
-    found = read_folders(roots, shape, groups, on_progress) if roots else {}
+    found = read_folders(roots, shape, groups, on_progress)
     for part, file in parts.items():
         if part not in roots:
             inside = _read_file(file, groups)
@@ -105,6 +111,8 @@ def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress:
             if len(inside) > 1:
                 raise InputError(f"{file} holds several splits of its own. Name that file alone.")
             found[part] = inside.popitem()[1]
+    if not found:
+        raise InputError(f"{path} holds no data set. Give each class a subfolder of pictures.")
     return found
 
 
@@ -119,7 +127,10 @@ def _read_file(path: Path, groups: str | None) -> dict[str, Found]:
     elif "idx" in name or "ubyte" in name:
         found = idx.read_idx(path)
     else:
-        raise InputError(f"{path} is no known kind of data. Give a folder, or a .csv, .tsv, .npz, .mat or IDX file.")
+        raise InputError(
+            f"{path} is no known kind of data. Give a folder, or a .csv, .tsv, .npz, .npy, .mat or IDX file. "
+            "Unpack an archive first."
+        )
     if name.startswith("emnist"):  # stored transposed
         found = found._replace(images=as_images(found.images, str(path)).swapaxes(1, 2))
     return {"train": found}

@@ -1,5 +1,7 @@
 """Picture files, decoded as a person sees them: upright, opaque and in 8 bits."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from io import BytesIO
 from os import PathLike
@@ -8,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from jaxdigits.data.fitting import Shape, fit_image
+from jaxdigits.data.fitting import Shape, as_picture, fit_image
 from jaxdigits.errors import InputError, reading
 
-MOST_PIXELS = 150_000_000
+MOST_PIXELS = 250_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 JUNK = {"thumbs.db", "desktop.ini", "__macosx", "icon\r"}
 NOTES = {".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", ".aae", ".xmp"}
@@ -25,6 +27,7 @@ class Upload(BytesIO):
 
 
 Picture = str | PathLike[str] | Upload | Image.Image
+PICTURES = str, PathLike, Upload, Image.Image
 
 
 def is_junk(path: Path) -> bool:
@@ -32,14 +35,16 @@ def is_junk(path: Path) -> bool:
     return path.name.startswith(".") or path.name.lower() in JUNK
 
 
-def picture_files(folder: Path) -> list[Path]:
+def picture_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     """Every file below `folder`, in order, but for junk and notes. The rest must decode or be reported."""
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} links back to {real}, which holds it. Remove the link.")
     files = []
     for path in sorted(folder.iterdir()):
         if is_junk(path):
             continue
         if path.is_dir():
-            files += picture_files(path)
+            files += picture_files(path, (*above, real))
         elif path.suffix.lower() not in NOTES and path.name.upper() not in ("README", "LICENSE"):
             files.append(path)
     return files
@@ -47,25 +52,28 @@ def picture_files(folder: Path) -> list[Path]:
 
 def picture_size(source: Picture) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
-    if isinstance(source, Image.Image):
-        turned = (source.format != "PNG" or "exif" in source.info) and source.getexif().get(0x0112, 1) > 4
-        return source.size if turned else (source.height, source.width)
-    with reading(source, "a picture"), _open(source) as picture:
-        return picture_size(picture)
+    with _opened(source) as picture:
+        turned = (picture.format != "PNG" or "exif" in picture.info) and picture.getexif().get(0x0112, 1) > 4
+        return picture.size if turned else (picture.height, picture.width)
 
 
 def read_picture(source: Picture, side: int) -> np.ndarray:
     """uint8 (H, W, 1 or 3). A large JPEG is decoded at reduced size, with no side under `side`."""
-    if isinstance(source, Image.Image):
-        return _pixels(source)
-    with reading(source, "a picture"), _open(source) as picture:
-        picture.draft(None, (side, side))
+    with _opened(source) as picture:
+        if picture is not source:
+            picture.draft(None, (side, side))
         return _pixels(picture)
 
 
 def read_fitted(source: Picture, shape: Shape) -> np.ndarray:
     """The picture as a uint8 image of `shape`."""
     return fit_image(read_picture(source, 4 * max(shape)), shape)
+
+
+def to_png(image: np.ndarray) -> bytes:
+    """The PNG file of a uint8 image (H, W, C)."""
+    as_picture(image).save(file := BytesIO(), "PNG")
+    return file.getvalue()
 
 
 @cache
@@ -75,16 +83,27 @@ def _register_heif() -> None:
     pi_heif.register_heif_opener()
 
 
-def _open(path: str | PathLike[str] | Upload) -> Image.Image:
+@contextmanager
+def _opened(source: Picture) -> Iterator[Image.Image]:
+    """Whatever fails in the block is blamed on the picture. A caller's own Pillow image stays open."""
+    if not isinstance(source, PICTURES):
+        raise InputError(f"A picture is a file's path or a Pillow image, not {type(source).__name__}.")
+    name = "the image" if isinstance(source, Image.Image) else source
+    with reading(name, "a picture"), _open(source) as picture:
+        width, height = picture.size
+        if not 0 < width * height <= MOST_PIXELS:
+            raise InputError(f"{name} has {width} x {height} pixels, outside the limit of 1 to {MOST_PIXELS:,}.")
+        yield picture
+
+
+def _open(source: Picture) -> AbstractContextManager[Image.Image]:
+    if isinstance(source, Image.Image):
+        return nullcontext(source)
     _register_heif()
     try:
-        picture = Image.open(path, formats=FORMATS)
+        return Image.open(source, formats=FORMATS)
     except Image.UnidentifiedImageError:
-        raise InputError(f"{path} is not a picture in a known format ({', '.join(FORMATS)}).") from None
-    if picture.width * picture.height > MOST_PIXELS:
-        picture.close()
-        raise InputError(f"{path} has {picture.width} x {picture.height} pixels, over the limit of {MOST_PIXELS:,}.")
-    return picture
+        raise InputError(f"{source} is not a picture in a known format ({', '.join(FORMATS)}).") from None
 
 
 def _pixels(picture: Image.Image) -> np.ndarray:

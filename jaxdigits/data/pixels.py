@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from jaxdigits.errors import InputError
 
 CHANNELS = (1, 3)
+MOST_FIRST = 4  # channels that are told from a height
 OVERSHOOT = 0.1  # what resampling may add to a range
 DIMMEST = 16  # fractions that peak between 1 and this fit neither range
 
@@ -35,6 +36,14 @@ def as_images(array: ArrayLike, source: str) -> np.ndarray:
     return scaled.clip(0, 1, out=scaled)
 
 
+def as_array(value: ArrayLike) -> np.ndarray:
+    """`np.asarray`, with a message for a list of images that do not stack."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError("The images differ in size. Resize them, or pass them as pictures.") from None
+
+
 def as_uint8(images: np.ndarray) -> np.ndarray:
     """The result of `as_images` in 256 levels."""
     if images.dtype == np.uint8:
@@ -44,6 +53,7 @@ def as_uint8(images: np.ndarray) -> np.ndarray:
 
 
 def channels_last(array: np.ndarray, source: str) -> np.ndarray:
+    """A view (N, H, W, C) of any layout that `as_images` takes."""
     if not array.size:
         raise InputError(f"{source} holds no images.")
     if array.ndim == 2 and (side := math.isqrt(array.shape[1])) > 1 and side**2 == array.shape[1]:
@@ -51,7 +61,8 @@ def channels_last(array: np.ndarray, source: str) -> np.ndarray:
     if array.ndim == 3:
         return array[..., None]
     if array.ndim == 4:
-        first = array.shape[1] in CHANNELS and array.shape[3] not in CHANNELS
+        _, front, middle, back = array.shape
+        first = (front in CHANNELS and back not in CHANNELS) or front <= MOST_FIRST < min(middle, back)
         return array.transpose(0, 2, 3, 1) if first else array
     raise InputError(
         f"The images of {source} have shape {array.shape}. Give (N, height, width, channels), (N, height, width), "

@@ -29,8 +29,8 @@ def hold_out(split: Split, fraction: float, seed: int) -> np.ndarray:
 
 def assign_folds(split: Split, folds: int, seed: int) -> np.ndarray:
     """Each image's fold (N,). Groups are dealt out in sorted order, as in CK+'s usual protocol."""
-    if folds < 2:
-        raise SettingError(f"Cross-validation needs at least 2 folds, not {folds}.")
+    if not isinstance(folds, int | np.integer) or folds < 2:
+        raise SettingError(f"Cross-validation needs a whole number of folds, at least 2, not {folds}.")
     if split.groups is None:
         turn = _shuffled_by_class(split.labels, seed).argsort()
     else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdigits.data import columns
 from jaxdigits.data.columns import is_number
-from jaxdigits.data.found import Found, check_size
+from jaxdigits.data.found import DEFLATE_RATIO, LARGEST_DATA, Found, check_size
 from jaxdigits.errors import InputError, reading
 
 SEPARATORS = "\t;|, "  # the comma comes late, since it may be a decimal mark
@@ -32,11 +32,8 @@ class Line(NamedTuple):
 
 def read_table(path: Path, groups: str | None) -> Found:
     """`groups` names the column that holds each row's group."""
-    check_size([path.stat().st_size], 1, path)
     with reading(path, "a UTF-8 table"):
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            lines = [Line(number, text.rstrip("\n")) for number, text in enumerate(file, 1)]
-        lines = [line for line in lines if line.text.strip(SEPARATORS + '"')]
+        lines = _lines(path)
         separator = _separator(lines, path)
         header, lines = _body(lines, separator, path)
         first = lines[0].cells(separator)
@@ -56,6 +53,17 @@ def read_table(path: Path, groups: str | None) -> Found:
         raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
     labels = None if layout.label is None else _labels(texts[layout.label])
     return Found(pixels, labels, None if layout.group is None else texts[layout.group])
+
+
+def _lines(path: Path) -> list[Line]:
+    """Those that are not blank."""
+    check_size([path.stat().st_size], 1, path)
+    zipped = path.suffix.lower() == ".gz"
+    if zipped and path.stat().st_size * DEFLATE_RATIO > LARGEST_DATA:
+        with gzip.open(path) as content:  # measured without being kept
+            check_size([content.seek(LARGEST_DATA + 1)], 1, path)
+    with (gzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
+        return [Line(n, text.rstrip("\n")) for n, text in enumerate(file, 1) if text.strip(SEPARATORS + '"\n')]
 
 
 def _separator(lines: list[Line], path: Path) -> str:
@@ -117,8 +125,12 @@ def _parse(
     except ValueError:
         _explain(lines, separator, width, as_text, path)
         raise
+    if len(numbers) < len(lines):
+        line = next((line for line in lines if line.text.count('"') % 2), lines[0])
+        raise InputError(f"Line {line.number} of {path} opens a quote that it does not close.")
     vocabulary = np.array(list(words), str)
     values = np.array([float(word) if is_number(word) else np.nan for word in words])
+    values[abs(values) > np.finfo(np.float32).max] = np.nan
     codes = {column: numbers[:, column].astype(int) for column in as_text}
     for column, code in codes.items():
         numbers[:, column] = values[code]

@@ -1,6 +1,6 @@
 """Variants of a model. Given None, each returns the model as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from jaxdigits.errors import InputError, SettingError, check_choice
@@ -26,6 +26,8 @@ def with_hidden(model: Model, sizes: Sequence[int] | None) -> Model:
         return model
     layers = model.layers
     dense = [(index, layer) for index, layer in enumerate(layers) if isinstance(layer, Dense)]
+    if not dense or not isinstance(sizes, Iterable):
+        raise SettingError("The hidden sizes are a list such as [128, 64], for a model with a Dense layer.")
     (start, first), (head, _) = dense[0], dense[-1]
     following = layers[start + 1 : dense[1][0]] if len(dense) > 1 else [ReLU()]
     hidden = [layer for units in sizes for layer in (replace(first, units=units), *following)]

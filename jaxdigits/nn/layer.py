@@ -64,7 +64,7 @@ class Layer(Description):
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """The output y."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} has no forward method.")
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """Given dy = ∂L/∂y, return ∂L/∂x and ∂L/∂params."""

@@ -92,7 +92,8 @@ def _counted(sources: Sequence[str], on_progress: OnProgress) -> Iterator[str]:
 
 def _file(source: str) -> Path:
     if not (path := Path(source)).is_file():
-        raise InputError(f"{source} holds no pictures." if path.is_dir() else f"There is no file {source}.")
+        hint = "For a table or an array, name its file."
+        raise InputError(f"{source} holds no pictures. {hint}" if path.is_dir() else f"There is no file {source}.")
     return path
 
 

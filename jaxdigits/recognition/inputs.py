@@ -10,7 +10,8 @@ from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.fitting import Shape, fit_image, fit_images
 from jaxdigits.data.mnist_form import SHAPE, looks_like_mnist
 from jaxdigits.data.pictures import Picture, read_fitted, read_picture
-from jaxdigits.data.pixels import as_images, as_uint8
+from jaxdigits.data.pixels import as_array, as_images, as_uint8
+from jaxdigits.errors import InputError
 from jaxdigits.storage.classifier import Classifier
 
 INK_DETAIL = 700  # the shortest side at which a large JPEG is decoded
@@ -26,7 +27,7 @@ def from_picture(classifier: Classifier, picture: Picture) -> np.ndarray:
 
 def from_array(classifier: Classifier, array: ArrayLike) -> np.ndarray:
     """(N, H, W, C) from one image or many. Arrays that are model inputs already keep their values."""
-    shape, array = classifier.model.input_shape, np.asarray(array)
+    shape, array = classifier.model.input_shape, as_array(array)
     images = as_images(_as_batch(array, shape), "the array")
     if images.shape[3] == 4 != shape[2]:  # RGBA
         return np.stack([from_picture(classifier, Image.fromarray(image)) for image in as_uint8(images)])
@@ -36,22 +37,26 @@ def from_array(classifier: Classifier, array: ArrayLike) -> np.ndarray:
 
 
 def through_ink(data: Dataset) -> Dataset:
-    """The data as a model that takes the ink path sees it. Pictures are read again, at full detail."""
+    """The data as a model that takes the ink path trains on it. Pictures are read again, at full detail.
+
+    The test split stays as it is, for `evaluate` to prepare.
+    """
 
     def redrawn(split: Split) -> Split:
-        if split.images.shape[1:] == SHAPE and (looks_like_mnist if split.files is not None else _on_black)(
-            split.images
-        ):
+        drawn = _on_black if split.files is None else looks_like_mnist
+        if split.images.shape[1:] == SHAPE and drawn(split.images):
             return split
         pictures = split.images if split.files is None else (read_picture(file, INK_DETAIL) for file in split.files)
         return replace(split, images=np.stack([_ink(pixels) for pixels in pictures]), ids=split.fingerprints())
 
-    return replace(data, **{part: redrawn(split) for part, split in data.splits.items()})  # type: ignore[arg-type]
+    return replace(data, train=redrawn(data.train), validation=data.validation and redrawn(data.validation))
 
 
 def _ink(pixels: np.ndarray) -> np.ndarray:
     from jaxdigits.recognition.ink import as_mnist  # SciPy is slow to import, and only pictures of writing need it
 
+    if pixels.shape[2] not in (1, 3, 4):
+        raise InputError(f"The ink path takes grey and colour images, not the shape {pixels.shape}.")
     return as_mnist(pixels)
 
 

@@ -9,10 +9,10 @@ from jaxdigits.data.fitting import fit_images
 from jaxdigits.data.mnist_form import SHAPE
 from jaxdigits.data.pictures import Picture, picture_size, read_picture
 from jaxdigits.errors import InputError
+from jaxdigits.recognition.inputs import INK_DETAIL
 from jaxdigits.recognition.predict import DOUBT, Predictions, classify
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.classifier import Classifier, check_classifier
 
-ROW_DETAIL = 700  # the shortest side at which a large JPEG is decoded
 MOST_PIECES = 400
 
 
@@ -30,6 +30,7 @@ class Number:
 
     @property
     def doubtful(self) -> bool:
+        """Whether the whole number has a probability under 0.8."""
         return bool(self.digits.probabilities.max(axis=1).prod() < DOUBT)
 
     def top(self, count: int = 3) -> list[tuple[str, float]]:
@@ -52,7 +53,7 @@ def read_number(classifier: Classifier, picture: Picture) -> Number:
 
     check_reads_ink(classifier)
     digits = []
-    if marks := ink.writing(read_picture(picture, ROW_DETAIL)):
+    if marks := ink.writing(read_picture(picture, INK_DETAIL)):
         pieces, height = row.pieces(marks)
         if len(pieces) > MOST_PIECES:
             raise InputError(f"A row may have up to {MOST_PIECES} strokes. Crop the picture to one number.")
@@ -66,6 +67,8 @@ def read_number(classifier: Classifier, picture: Picture) -> Number:
 
 
 def check_reads_ink(classifier: Classifier) -> None:
+    """Raise `InputError` unless the classifier takes the ink path."""
+    check_classifier(classifier)
     if classifier.preprocessing != "ink":
         raise InputError("Reading a number needs a model trained on MNIST-like images, such as the ready-made one.")
 

@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from PIL import Image
 from scipy import ndimage
 
+from jaxdigits.data.fitting import as_picture
 from jaxdigits.recognition.rules import without_rules
 
 WORKING_PIXELS = 400_000  # a larger picture is reduced to between this and four times this
+WORKING_SIDE = 4000  # likewise for the length of a strip, up to twice this
 FAINTEST_INK = 0.05
 NOISE_MARGIN = 4
 ROUGHEST_PAPER = 0.15  # more than this is crowded writing, taken for grain
@@ -42,14 +43,14 @@ def ink_map(pixels: np.ndarray) -> np.ndarray:
 
 def reduction(pixels: np.ndarray) -> int:
     """How many of the picture's pixels lie along one pixel of its ink map."""
-    return max(1, math.isqrt(pixels.shape[0] * pixels.shape[1] // WORKING_PIXELS))
+    height, width, _ = pixels.shape
+    return max(1, math.isqrt(height * width // WORKING_PIXELS), max(height, width) // WORKING_SIDE)
 
 
 def _grey(pixels: np.ndarray) -> np.ndarray:
     if pixels.shape[2] == 1 and reduction(pixels) == 1:
         return pixels[..., 0]
-    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return np.asarray(picture.convert("L").reduce(reduction(pixels)))
+    return np.asarray(as_picture(pixels).convert("L").reduce(reduction(pixels)))
 
 
 def _flat_paper(grey: np.ndarray, border: np.ndarray) -> int | None:

@@ -1,20 +1,17 @@
 """`predict`: class probabilities for pictures and arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
-from jaxdigits.data.pictures import Picture, Upload
+from jaxdigits.data.pictures import PICTURES, Picture
 from jaxdigits.recognition.inputs import from_array, from_picture
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.classifier import Classifier, check_classifier
 
 DOUBT = 0.8
-PICTURES = str, PathLike, Upload, Image.Image
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +28,7 @@ class Predictions:
 
     @property
     def labels(self) -> list[str | None]:
+        """The likeliest class of each image, or None for a blank one."""
         best = self.probabilities.argmax(axis=1)
         return [None if blank else self.class_names[index] for index, blank in zip(best, self.blank, strict=True)]
 
@@ -46,9 +44,12 @@ class Predictions:
         return [(self.class_names[position], float(row[position])) for position in order]
 
 
-def predict(classifier: Classifier, images: ArrayLike | Picture | Sequence[Picture]) -> Predictions:
-    """Classify a file or Pillow image, a list of them, or an array of one image or many, such as (N, H, W, C)."""
+def predict(classifier: Classifier, images: ArrayLike | Picture | Iterable[Picture]) -> Predictions:
+    """Classify a file or Pillow image, several of them, or an array of one image or many, such as (N, H, W, C)."""
+    check_classifier(classifier)
     items: Any = [images] if isinstance(images, PICTURES) else images
+    if isinstance(items, Iterator) or (isinstance(items, np.ndarray) and items.ndim == 1 and items.dtype.kind in "OU"):
+        items = list(items)  # such as Path.glob's, or a split's files
     if isinstance(items, list | tuple) and items and isinstance(items[0], PICTURES):
         return classify(classifier, np.stack([from_picture(classifier, picture) for picture in items]))
     return classify(classifier, from_array(classifier, items))

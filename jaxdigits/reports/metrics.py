@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from jaxdigits.data.dataset import Dataset, Split, positions_in
+from jaxdigits.data.folders import name_fingerprints
 from jaxdigits.errors import InputError
-from jaxdigits.recognition.inputs import from_array, from_picture
-from jaxdigits.recognition.predict import classify
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.recognition.predict import predict
+from jaxdigits.storage.classifier import Classifier, check_classifier
 
 Z_95 = 1.959964
 SAME_POOL = 0.05  # of the recorded training images; fewer are chance duplicates
@@ -31,14 +31,17 @@ class Evaluation:
 
     @property
     def count(self) -> int:
+        """How many images were scored."""
         return len(self.split)
 
     @cached_property
     def predicted(self) -> np.ndarray:
+        """(N,): each image's likeliest class."""
         return self.probabilities.argmax(axis=1)
 
     @property
     def accuracy(self) -> float:
+        """The share of right answers."""
         return float(np.mean(self.predicted == self.split.labels))
 
     @property
@@ -54,18 +57,18 @@ class Evaluation:
 
     @cached_property
     def confusion(self) -> np.ndarray:
-        """Counts, with the true class as the row and the predicted class as the column."""
+        """Counts (classes, classes), with the true class as the row and the predicted class as the column."""
         classes = len(self.class_names)
         return np.bincount(self.split.labels * classes + self.predicted, minlength=classes**2).reshape(classes, -1)
 
     @property
     def precision(self) -> np.ndarray:
-        """For each class, and NaN where it was never predicted."""
+        """(classes,), with NaN where a class was never predicted."""
         return self._right_share(axis=0)
 
     @property
     def recall(self) -> np.ndarray:
-        """For each class, and NaN where it has no image."""
+        """(classes,), with NaN where a class has no image."""
         return self._right_share(axis=1)
 
     def _right_share(self, axis: int) -> np.ndarray:
@@ -78,18 +81,14 @@ def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
 
     On the very images that the classifier was trained from, only those that it held out are scored.
     """
+    check_classifier(classifier)
     if not isinstance(data, Dataset):
         raise InputError("evaluate takes a whole Dataset. For arrays, pass load_data((images, labels)).")
     data.check()
     split, subject = _held_out(classifier, data)
     labels = positions_in(classifier.class_names, np.array(data.class_names)[split.labels], data.name, "model")
-    if split.files is not None and (classifier.preprocessing == "ink" or data.shape != classifier.model.input_shape):
-        inputs = np.stack(
-            [from_picture(classifier, file) for file in split.files]
-        )  # from the originals, as predict does
-    else:
-        inputs = from_array(classifier, split.images)
-    probabilities = classify(classifier, inputs).probabilities
+    ready = classifier.preprocessing == "fit" and split.images.shape[1:] == classifier.model.input_shape
+    probabilities = predict(classifier, split.images if ready or split.files is None else split.files).probabilities
     return Evaluation(classifier.class_names, replace(split, labels=labels), probabilities, subject)
 
 
@@ -99,9 +98,10 @@ def _held_out(classifier: Classifier, data: Dataset) -> tuple[Split, str]:
             return data.splits[part], f"{part} images"
     if not (pool := classifier.training.get("pool")):
         return data.train, "images"
-    present = data.train.fingerprints()
-    if np.isin(pool["trained"], present).mean() < SAME_POOL:
-        return data.train, "images"
-    if (held := np.isin(present, pool["held_out"])).any():
-        return data.train.take(held), "validation images"
-    return data.train, "images, among them ones that the model was trained on"
+    files = data.train.files
+    for present in (data.train.fingerprints(), *(() if files is None else [name_fingerprints(files)])):
+        if np.isin(pool["trained"], present).mean() >= SAME_POOL:
+            if (held := np.isin(present, pool["held_out"])).any():
+                return data.train.take(held), "validation images"
+            return data.train, "images, among them ones that the model was trained on"
+    return data.train, "images"

@@ -1,14 +1,13 @@
 """The HTML report: one file with no outside resources and no scripts."""
 
 import base64
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
 
+from jaxdigits.data.pictures import to_png
 from jaxdigits.reports.metrics import Evaluation
 from jaxdigits.reports.plots import curves, render
 
@@ -28,7 +27,7 @@ def html_report(
     def cards(indices: np.ndarray) -> list[dict[str, Any]]:
         return [
             {
-                "source": _data_url("png", _png(result.split.images[index])),
+                "source": _data_url("png", to_png(result.split.images[index])),
                 "predicted": result.class_names[result.predicted[index]],
                 "actual": result.class_names[result.split.labels[index]],
                 "confidence": confidence[index],
@@ -44,7 +43,7 @@ def html_report(
         result=result,
         curves=_data_url("svg+xml", render(curves(history), "svg")) if history else None,
         matrix=result.confusion.tolist() if len(mixed) <= LARGEST_MATRIX else None,
-        heat_map=_data_url("png", _png(_shades(result.confusion))),
+        heat_map=_data_url("png", to_png(_shades(result.confusion))),
         confusions=[(result.class_names[a], result.class_names[b], mixed[a, b]) for a, b in pairs if mixed[a, b]],
         worst_cell=max(mixed.max(), 1),
         classes=zip(result.class_names, result.confusion.sum(axis=1), result.precision, result.recall, strict=True),
@@ -54,15 +53,8 @@ def html_report(
 
 
 def _shades(confusion: np.ndarray) -> np.ndarray:
-    return (255 - 255 * np.sqrt(confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1))).astype(np.uint8)[
-        ..., None
-    ]
-
-
-def _png(image: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(image if image.shape[2] == 3 else image[..., 0]).save(buffer, "PNG")
-    return buffer.getvalue()
+    shares = confusion / np.maximum(confusion.sum(axis=1, keepdims=True), 1)
+    return (255 - 255 * np.sqrt(shares[..., None])).astype(np.uint8)
 
 
 def _data_url(kind: str, content: bytes) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxdigits.data.fitting import as_picture
 from jaxdigits.gradients.explain import Passage
 from jaxdigits.training.sweeps import Sweep
 
@@ -17,6 +18,7 @@ MOST_FEATURES = 512
 
 
 def render(figure: Figure, kind: str) -> bytes:
+    """The file of that kind: "png", "svg" or "pdf"."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=110)
     return buffer.getvalue()
@@ -56,13 +58,13 @@ def sweep_chart(result: Sweep) -> Figure:
 
 
 def explanation(image: np.ndarray, passages: Sequence[Passage]) -> Figure:
-    """A row for each layer: its output, then its input's gradient by hand and by autodiff."""
+    """The uint8 `image` (H, W, C), and a row for each layer: its output, then its dX by hand and by autodiff."""
     figure = Figure((14, 0.95 * (len(passages) + 1)), layout="constrained")
     grid = figure.subplots(len(passages) + 1, 4, width_ratios=(1.15, 1, 1, 1))
     for axes in grid.flat:
         axes.set_axis_off()
     grid[0, 0].text(0, 0.5, "input", weight="bold", va="center")
-    grid[0, 1].imshow(image, cmap="gray")
+    grid[0, 1].imshow(np.asarray(as_picture(image)), cmap="gray")
     for axes, title in zip(grid[0, 1:], ("Forward: output Y ↓", "Manual dX ↑", "Automatic dX ↑"), strict=True):
         axes.set_title(title, weight="bold")
     for (text, *pictures), passage in zip(grid[1:], passages, strict=True):

@@ -16,6 +16,7 @@ MOST_PARAMETERS = 250_000_000
 
 
 def to_json(model: Model) -> dict[str, Any]:
+    """The input shape and the layers, without the precision."""
     check_size(model)
     layers = [
         {
@@ -29,13 +30,18 @@ def to_json(model: Model) -> dict[str, Any]:
 
 
 def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]]) -> Model:
+    """The inverse of `to_json`. Call it within `reading`, since a malformed description raises anything."""
     types = {(False, kind.__name__): kind for kind in LAYERS} | {(True, kind.__name__): kind for kind in own_layers}
     layers = []
     for entry in description["layers"][: MOST_LAYERS + 1]:
         if not (kind := types.get((entry["own"], entry["type"]))):
             remedy = "Pass its class, as in jaxdigits.load(path, layers=[...])" if entry["own"] else "Upgrade jaxdigits"
             raise InputError(f"The model has a layer of the unknown type {entry['type']!r}. {remedy}.")
-        layers.append(kind(**{name: _frozen(value) for name, value in entry["settings"].items()}))
+        layers.append(layer := kind(**{name: _frozen(value) for name, value in entry["settings"].items()}))
+        for field in () if entry["own"] else fields(layer):  # the layers check their sizes themselves
+            value = getattr(layer, field.name)
+            if field.type in (float, float | None) and not isinstance(value, field.type | int):
+                raise ValueError(f"{field.name} is {value!r}, not a number")
     model = Model(description["input_shape"], layers)
     check_size(model)
     return model

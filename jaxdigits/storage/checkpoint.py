@@ -14,12 +14,14 @@ from jaxdigits.storage.files import write_atomically
 
 
 def write(path: Path, described: dict[str, Any], state: Any) -> None:
+    """Save the pytree `state`, with the JSON values `described`."""
     leaves = jax.tree.leaves_with_path(state)
     arrays = {_name(place): jax.random.key_data(leaf) if _is_key(leaf) else leaf for place, leaf in leaves}
     write_atomically(path, envelope.pack("checkpoint", described, arrays))
 
 
 def read(path: Path) -> tuple[dict[str, Any], envelope.Tensors]:
+    """The JSON values, and the arrays for `fill`."""
     return envelope.unpack("checkpoint", path)
 
 

@@ -31,6 +31,7 @@ class Classifier:
     temperature: float = 1.0
 
     def __post_init__(self) -> None:
+        vars(self).update(class_names=tuple(map(str, self.class_names)))
         if len(self.class_names) != self.model.classes:
             raise InputError(f"The model has {self.model.classes} outputs but {len(self.class_names)} class names.")
         check_choice("preprocessing", self.preprocessing, PREPROCESSING)
@@ -49,6 +50,13 @@ class Classifier:
         return replace(self, model=replace(self.model, precision=precision))
 
 
+def check_classifier(classifier: object) -> None:
+    """Raise `InputError` for anything else, such as a `Model` without its parameters."""
+    if not isinstance(classifier, Classifier):
+        raise InputError("This takes a Run, a loaded model or Classifier(model, params, class_names).")
+
+
 def softmax(logits: np.ndarray) -> np.ndarray:
+    """Of each row of (N, classes)."""
     weights = np.exp(logits - logits.max(axis=1, keepdims=True))
     return weights / weights.sum(axis=1, keepdims=True)

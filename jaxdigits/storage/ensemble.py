@@ -1,12 +1,12 @@
 """Several classifiers that answer as one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from jaxdigits.errors import InputError
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.storage.classifier import Classifier, check_classifier
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,9 +19,9 @@ class Ensemble(Classifier):
     members: tuple[Classifier, ...] = field(repr=False)
 
     @classmethod
-    def of(cls, members: Sequence[Classifier]) -> "Ensemble":
+    def of(cls, members: Iterable[Classifier]) -> "Ensemble":
         """The members must have the same classes, input shape and preprocessing."""
-        if not members:
+        if not (members := tuple(members)):
             raise InputError("An ensemble needs at least one member.")
         for number, member in enumerate(members, 1):
             check_single(member)
@@ -33,7 +33,7 @@ class Ensemble(Classifier):
         if pools := [member.training["pool"] for member in members if "pool" in member.training]:
             unseen = set.intersection(*(set(pool["held_out"]) for pool in pools))  # by every member
             record["pool"] = {"trained": pools[0]["trained"], "held_out": sorted(unseen)}
-        return cls(first.model, first.params, first.class_names, first.preprocessing, record, members=tuple(members))
+        return cls(first.model, first.params, first.class_names, first.preprocessing, record, members=members)
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         return np.mean([member.probabilities(inputs) for member in self.members], axis=0)
@@ -43,15 +43,15 @@ class Ensemble(Classifier):
 
 
 def check_single(classifier: Classifier) -> None:
+    """Raise `InputError` unless it is a classifier with one network."""
+    check_classifier(classifier)
     if isinstance(classifier, Ensemble):
         raise InputError("This takes one model, not an ensemble. Pass one of its members.")
-    if not isinstance(classifier, Classifier):
-        raise InputError("This takes a Run, a loaded model or Classifier(model, params, class_names).")
 
 
 def _interface(member: Classifier) -> dict[str, object]:
     return {
-        "classes": tuple(member.class_names),
+        "classes": member.class_names,
         "input shape": member.model.input_shape,
         "preprocessing": member.preprocessing,
     }

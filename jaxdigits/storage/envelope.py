@@ -17,6 +17,7 @@ Tensors = dict[str, np.ndarray]
 
 
 def pack(kind: str, described: dict[str, Any], arrays: dict[str, Any]) -> bytes:
+    """The file of a "model" or a "checkpoint"."""
     tensors = {key: np.asarray(array, order="C") for key, array in arrays.items()}  # safetensors scrambles any other
     header = as_json({"version": FORMAT_VERSION} | described)
     header["checksum"] = _checksum(header, tensors)
@@ -24,6 +25,9 @@ def pack(kind: str, described: dict[str, Any], arrays: dict[str, Any]) -> bytes:
 
 
 def unpack(kind: str, path: Path) -> tuple[dict[str, Any], Tensors]:
+    """What `pack` was given."""
+    with reading(path, f"a {kind} file"):
+        path.open("rb").close()  # safetensors calls every file that it cannot open missing
     with reading(path, f"a jaxdigits {kind} file (it is damaged, or of another kind)"):
         with safetensors.safe_open(path, "numpy") as file:
             if ENTRIES[kind] not in (file.metadata() or {}):

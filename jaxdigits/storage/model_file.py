@@ -17,6 +17,7 @@ from jaxdigits.storage.files import write_atomically
 
 FILE_NAME = "model.safetensors"
 MEMBER_NAME = "seed-{}.safetensors"
+CHECKPOINTS = "checkpoint*.safetensors"  # of a run, or of its folds
 READY_MADE = Path(__file__).parents[1] / "assets" / "digits" / FILE_NAME
 DETAILS = ("preprocessing", "training", "temperature")
 
@@ -27,6 +28,7 @@ def save(classifier: Classifier, path: str | PathLike[str]) -> None:
 
 
 def to_bytes(classifier: Classifier) -> bytes:
+    """The content of the model file."""
     check_single(classifier)
     check_params(classifier.model, classifier.params)
     arrays = {f"{name}/{part}": array for name, weights in classifier.params.items() for part, array in weights.items()}
@@ -42,6 +44,8 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists() and (members := _members(path.parent)):
         raise InputError(f"{path.parent} holds a sweep's members, and this takes one model, such as {members[0]}.")
+    if not path.exists() and any(path.parent.glob(CHECKPOINTS)):
+        raise InputError(f"The run in {path.parent} has not saved its model. If it was killed, go on with --resume.")
     if not path.exists():
         raise InputError(f"There is no model file {path}. `jaxdigits train` makes one.")
     header, tensors = envelope.unpack("model", path)
@@ -52,14 +56,25 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
             name, part = key.split("/", 1)
             params.setdefault(name, {})[part] = array
         check_params(model, params)
+        if params.keys() - set(model.names):
+            raise ValueError("it has weights of no layer")
+        _check_record(header["training"])
         details = {key: header[key] for key in DETAILS}
-        return Classifier(model, jax.device_put(params), tuple(map(str, header["class_names"])), **details)
+        return Classifier(model, jax.device_put(params), header["class_names"], **details)
 
 
 def load_together(paths: Iterable[Path]) -> Classifier:
     """One model, or an ensemble of several. A sweep's folder stands for the members of its best setting."""
     files = [file for path in paths for file in _members(path) or [path]]
     return load(files[0]) if len(files) == 1 else Ensemble.of([load(file) for file in files])
+
+
+def _check_record(training: dict[str, Any]) -> None:
+    """The parts that are read again. The rest may be anything."""
+    pool = training.get("pool") or {"trained": [0], "held_out": []}
+    numbered = pool["trained"] and all(type(each) is int for each in pool["trained"] + pool["held_out"])
+    if not (numbered and isinstance(training.get("data") or "", str) and isinstance(training.get("recipe", {}), dict)):
+        raise ValueError("its record of training is malformed")
 
 
 def _members(path: Path) -> list[Path]:

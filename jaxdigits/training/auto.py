@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.fitting import Shape, working_size
-from jaxdigits.errors import InputError
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.edits import with_classes
 from jaxdigits.nn.layer import Layer
@@ -29,9 +28,6 @@ AUGMENT_FROM_EPOCHS = 8  # a shorter run cannot overfit, and augmentation would 
 
 def adapt(recipe: Recipe, data: Dataset) -> Recipe:
     """The recipe with a model whose outputs match the classes, and with nothing left to choose."""
-    if not isinstance(recipe, Recipe) or not isinstance(data, Dataset):
-        raise InputError("Training takes a Recipe and a Dataset, as in fit(get_recipe('mnist'), load_data('mnist')).")
-    data.check()
     model = recipe.model or network(input_shape(data))
     check_size(model := with_classes(model, len(data.class_names)))
     return budgeted(replace(recipe, model=model), len(data.train))

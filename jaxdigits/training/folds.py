@@ -48,7 +48,7 @@ def cross_validate(
     recipe, data = prepared(beginning_from(options.get("start"), recipe), data)
     fold_of = splits.assign_folds(data.train, folds, recipe.split_seed)
     assert recipe.model is not None
-    fitted = data.fitted(recipe.model.input_shape).train
+    fitted = data.train.fitted(recipe.model.input_shape)
     logits = np.full((len(fitted), len(data.class_names)), np.nan, np.float32)
     runs: list[Run] = []
     accuracies: list[float] = []

@@ -49,10 +49,17 @@ def is_pair(data: object) -> bool:
 
 def prepared(recipe: Recipe, data: Any) -> tuple[Recipe, Dataset]:
     """The recipe with nothing left to choose, and a `Dataset` or a pair of arrays as its model will see it."""
-    data = load_data(data) if is_pair(data) else data
-    if isinstance(recipe, Recipe) and isinstance(data, Dataset) and recipe.preprocessing == "ink":
-        data = through_ink(data)
+    data = as_seen(recipe, data)
     return adapt(recipe, data), data
+
+
+def as_seen(recipe: Recipe, data: Any) -> Dataset:
+    """A `Dataset` or a pair of arrays, checked, and through the ink path if the recipe takes it."""
+    data = load_data(data) if is_pair(data) else data
+    if not isinstance(recipe, Recipe) or not isinstance(data, Dataset):
+        raise InputError("Training takes a Recipe and a Dataset, as in fit(get_recipe('mnist'), load_data('mnist')).")
+    data.check()
+    return through_ink(data) if recipe.preprocessing == "ink" else data
 
 
 def from_dataset(recipe: Recipe, data: Dataset, exclude: np.ndarray | None = None, ranked: bool = False) -> Material:
@@ -67,11 +74,13 @@ def from_dataset(recipe: Recipe, data: Dataset, exclude: np.ndarray | None = Non
         recipe = replace(recipe, validation=min(DEFAULT_SHARE, MOST_HELD_OUT / len(train)) if needed else 0.0)
     members, validation = np.arange(len(train), dtype=np.int32), data.validation
     if exclude is not None:
+        if np.shape(exclude) != members.shape or np.all(exclude):
+            raise SettingError(f"exclude must be a mask of shape {members.shape} that leaves some images.")
         members = members[np.logical_not(exclude)]
     if recipe.validation and not validation:
         members, validation = _set_aside(train, members, recipe.validation, recipe.split_seed)
         if not validation:
-            log.info("No images are held out: the share is too small, or each group is alone in its class.")
+            log.info("No images are held out: the share is too small, or each class has only one image or group.")
     if ranked and not validation:
         raise InputError("A sweep, or a target on validation accuracy, needs validation images. None are held out.")
     unseen = validation = validation and validation.fitted(shape)

@@ -53,6 +53,7 @@ class Setting:
         return float(np.std(accuracies, ddof=1)) if len(accuracies) > 1 else math.nan
 
     def row(self) -> dict[str, Any]:
+        """The setting and its scores, as plain values."""
         names = ("learning_rate", "l2", "dropout", "mean", "spread")
         counts = {"runs": len(self.runs), "diverged": len(self.runs) - len(self.finished)}
         return {name: getattr(self, name) for name in names} | counts
@@ -127,9 +128,11 @@ def sweep(
 
 
 def _distinct(values: Iterable[Any] | None, default: Any) -> list[Any]:
-    if not isinstance(values, Iterable | None) or isinstance(values, str):
+    if values is None:
+        return [default]
+    if not isinstance(values, Iterable) or isinstance(values, str) or (array := np.array([*values])).dtype.kind == "U":
         raise SettingError(f"A sweep takes lists of numbers, such as [0.01, 0.1], not {values!r}.")
-    return [default] if values is None else list(dict.fromkeys(np.array(list(values)).tolist()))
+    return list(dict.fromkeys(array.tolist()))
 
 
 def _rank(setting: Setting) -> tuple[int, float, float]:

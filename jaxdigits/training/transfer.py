@@ -20,7 +20,7 @@ def beginning_from(start: Classifier | None, recipe: Recipe) -> Recipe:
 
 def inherited(start: Classifier, class_names: tuple[str, ...]) -> Params:
     """The parameters to keep. The output layer is kept only if the classes are the same, in the same order."""
-    if tuple(start.class_names) == class_names:
+    if start.class_names == class_names:
         return start.params
     if not isinstance(start.model.layers[-1], Dense):
         raise InputError("Fine-tuning for other classes needs a model that ends in a Dense layer.")
