@@ -12,6 +12,10 @@ from helpers import write_pictures
 import jaxdigits as jd
 
 ROOT = Path(__file__).parents[1]
+SNIPPETS = {
+    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
 LEVELS = {
     "errors": 0,
     "nn": 1,
@@ -63,8 +67,8 @@ def test_examples_run(example, capsys, monkeypatch, tmp_path, mnist):
     assert "OK: " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/library.md", "docs/research.md"])
+@pytest.mark.parametrize("page", [name for name, code in SNIPPETS.items() if code])
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)), {})
-    assert "on 10,000 test images" in capsys.readouterr().out
+    exec("\n".join(SNIPPETS[page]), {})
+    assert re.search("on 10,000 test images|goes wrong at square1", capsys.readouterr().out)

@@ -108,6 +108,7 @@ def test_one_row_of_each_digit_is_not_taken_for_an_index(tmp_path, clean):
         ),
         (lambda lines: [",".join(["label", *HEADINGS])], "no rows"),
         (lambda lines: [*lines[:3], lines[3][:-1] + '"0', *lines[4:]], "Line 4 .* quote"),
+        (lambda lines: [*lines, f'"{lines[0]}'], "Line 31 .* quote"),
         (lambda lines: [], "not a table"),
     ],
 )

@@ -22,6 +22,8 @@ LONGEST_NAME = 80
 
 
 class Entry(NamedTuple):
+    """`size` is that of its file, in bytes."""
+
     name: str
     classifier: Classifier
     size: int = 0

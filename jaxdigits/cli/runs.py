@@ -34,7 +34,10 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
         if folder.is_file():
             raise InputError(f"{folder} is a file. --out names a folder for the run.")
         new = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot make {folder}: {error.strerror}. Choose another folder with --out.") from None
         with suppress(FileExistsError):
             if not any((folder / file).exists() for file in (FILE_NAME, METRICS, CHECKPOINT, JOB, TABLE)):
                 (folder / marker).touch(exist_ok=False)

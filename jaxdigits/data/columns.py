@@ -17,12 +17,15 @@ MOST_DIGIT_ROWS = 10  # a first column that counts up over no more rows than thi
 
 
 class Layout(NamedTuple):
+    """Column numbers, from 0."""
+
     pixels: list[int]
     label: int | None = None
     group: int | None = None
 
 
 def is_number(cell: str) -> bool:
+    """Unlike `float`, this refuses "nan", "inf" and "1_0"."""
     return re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cell) is not None
 
 

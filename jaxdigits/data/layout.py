@@ -38,9 +38,9 @@ def find_parts(path: Path) -> dict[str, Path]:
         folders = []
     else:
         raise InputError(f"{path} holds several data files, and none is called train or test. Name one.")
-    taken = {_spelling(entry) for choice in chosen.values() for entry in (choice, choice.parent)}
+    taken = {(entry.parent, _spelling(entry)) for choice in chosen.values() for entry in (choice, choice.parent)}
     for entry in [*folders, *files]:
-        if _spelling(entry) not in taken:
+        if (path, _spelling(entry)) not in taken:
             log.info("%s is not taken as training, validation or test data, so it is left out.", entry)
     if path not in chosen.values() and (loose := _pictures(path)):
         log.info("%s is in no class folder, so it is left out, with any picture beside it.", loose[0])

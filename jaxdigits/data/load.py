@@ -36,7 +36,7 @@ def load_data(
     shape: Shape | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Dataset:
-    """Read a known name, "tfds:NAME", a file, a folder, or arrays `(images, labels)`.
+    """Read a known name, "tfds:NAME", a file, a folder, or arrays (images (N, H, W, C), labels (N,)).
 
     `test` and `validation` are further pairs of arrays.
     `groups` keeps related images on one side of every split. It is an array with a value for each

@@ -23,11 +23,19 @@ DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 
 
 class Line(NamedTuple):
+    """`number` counts from 1, as an editor does."""
+
     number: int
     text: str
 
+    @property
+    def unclosed(self) -> bool:
+        """Whether a quote is left open, which would swallow the cells and the lines after it."""
+        return self.text.count('"') % 2 == 1
+
     def cells(self, separator: str) -> list[str]:
-        return [cell.strip() for cell in next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))]
+        text = self.text.replace('"', "'") if self.unclosed else self.text
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
 
 
 def read_table(path: Path, groups: str | None) -> Found:
@@ -49,7 +57,7 @@ def read_table(path: Path, groups: str | None) -> Found:
             raise InputError(
                 f"Line {lines[absent[0]].number} of {path} has no {role}, but {str(texts[column][absent[0]])!r}."
             )
-    if len(bad := np.flatnonzero(np.isnan(pixels := numbers[:, layout.pixels]).any(axis=1))):
+    if len(bad := np.flatnonzero(np.isnan(pixels := numbers.take(layout.pixels, axis=1)).any(axis=1))):
         raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
     labels = None if layout.label is None else _labels(texts[layout.label])
     return Found(pixels, labels, None if layout.group is None else texts[layout.group])
@@ -122,12 +130,11 @@ def _parse(
             ndmin=2,
             quotechar='"',
         )
+        if len(numbers) < len(lines):
+            raise ValueError("a quote joins several lines")
     except ValueError:
         _explain(lines, separator, width, as_text, path)
         raise
-    if len(numbers) < len(lines):
-        line = next((line for line in lines if line.text.count('"') % 2), lines[0])
-        raise InputError(f"Line {line.number} of {path} opens a quote that it does not close.")
     vocabulary = np.array(list(words), str)
     values = np.array([float(word) if is_number(word) else np.nan for word in words])
     values[abs(values) > np.finfo(np.float32).max] = np.nan
@@ -140,6 +147,8 @@ def _parse(
 def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], path: Path) -> None:
     """Find the line at fault, counted as an editor counts it."""
     for line in lines:
+        if line.unclosed:
+            raise InputError(f"Line {line.number} of {path} opens a quote that it does not close.")
         cells = line.cells(separator)
         if len(cells) != width:
             raise InputError(

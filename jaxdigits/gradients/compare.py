@@ -43,6 +43,7 @@ def as_float64(tree: Tree) -> Tree:
 
 
 def by_name(tree: Tree) -> dict[str, np.ndarray]:
+    """The leaves by their paths, such as "conv1/kernel"."""
     leaves = jax.tree.leaves_with_path(tree)
     return {
         jax.tree_util.keystr(path, simple=True, separator="/") or "params": np.asarray(leaf) for path, leaf in leaves

@@ -24,6 +24,7 @@ class Trace(NamedTuple):
 def backpropagate(
     model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array | float
 ) -> Trace:
+    """Forward through every layer and back, for `images` (N, H, W, C) and `labels` (N,)."""
     check_batch(model, params, images, labels)
     values = activations(model, params, images, key)
     slopes = [cross_entropy_backward(values[-1], labels, smoothing)]

@@ -35,6 +35,7 @@ class Marks(NamedTuple):
 
 
 def find_marks(ink: np.ndarray) -> Marks:
+    """The heaviest connected marks of `ink` (H, W), without a form's boxes."""
     labels, _ = ndimage.label(ink, NEIGHBOURS)
     inked = labels > 0
     masses = np.bincount(labels[inked], ink[inked] ** 2)[1:]  # squared, so that a faint smudge weighs little

@@ -58,5 +58,5 @@ def _checksum(header: dict[str, Any], tensors: Tensors) -> str:
     digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
     for key, array in sorted(tensors.items()):
         digest.update(json.dumps([key, array.dtype.name, array.shape]).encode())
-        digest.update(array.tobytes())
+        digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()

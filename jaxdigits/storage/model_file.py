@@ -71,7 +71,7 @@ def load_together(paths: Iterable[Path]) -> Classifier:
 
 def _check_record(training: dict[str, Any]) -> None:
     """The parts that are read again. The rest may be anything."""
-    pool = training.get("pool") or {"trained": [0], "held_out": []}
+    pool = training.get("pool", {"trained": [0], "held_out": []})
     numbered = pool["trained"] and all(type(each) is int for each in pool["trained"] + pool["held_out"])
     if not (numbered and isinstance(training.get("data") or "", str) and isinstance(training.get("recipe", {}), dict)):
         raise ValueError("its record of training is malformed")

@@ -21,6 +21,8 @@ ACTIVATIONS = {ReLU: "Relu", Sigmoid: "Sigmoid", Tanh: "Tanh"}
 
 
 class Graph:
+    """The nodes and constants so far."""
+
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
@@ -38,6 +40,7 @@ class Graph:
 
 
 def to_onnx(classifier: Classifier, notes: dict[str, str]) -> bytes:
+    """The ONNX file, with `notes` as its metadata."""
     model, node = classifier.model, Graph()
     x = node("Transpose", node("Div", node("Cast", "images", to=TensorProto.FLOAT), 255), perm=(0, 3, 1, 2))
     for stage, shape in zip(stages(model, classifier.params, None), model.shapes, strict=False):
