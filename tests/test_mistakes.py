@@ -46,6 +46,7 @@ def fresh():
         (lambda _: jd.cross_validate(quick(), (IMAGES, LABELS), 2.5), "whole number"),
         (lambda _: jd.sweep(quick(), (IMAGES, LABELS), learning_rates=["0.1"]), "lists of numbers"),
         (lambda _: jd.get_model("mlp", hidden=64), "a list"),
+        (lambda _: jd.get_model("mlp", hidden=[True]), "whole number"),
     ],
 )
 def test_a_mistake_in_a_call_is_named(mistake, cause, fresh):

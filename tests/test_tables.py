@@ -68,7 +68,7 @@ def test_every_way_of_saving_gives_the_same_arrays(tmp_path_factory, sample, hea
 def test_a_table_without_labels_can_be_classified_but_not_trained_on(tmp_path, sample, clean, header):
     with pytest.raises(jd.InputError, match="no labels"):
         load(tmp_path, header + [line.split(",", 1)[1] for line in clean])
-    np.testing.assert_allclose(read_images(tmp_path / "table.csv") * 255, sample.images, atol=1e-3)
+    np.testing.assert_array_equal(read_images(tmp_path / "table.csv"), sample.images)
 
 
 def test_a_kaggle_folder_trains_on_its_labelled_file(tmp_path, clean):

@@ -100,6 +100,7 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         if saved["version"] > FORMAT_VERSION:
             raise InputError(f"{path} is from a newer jaxdigits. Upgrade to resume it.")
         recipe = Recipe.from_json(saved["recipe"], architecture.from_json(saved["model"], ()))
+        hash(recipe)  # compiling will, and an edit may have put a list in place of a number
         first, source = dict(saved["given"]), _absolute(given.get("data") or saved["source"])
         shape, tuned = saved["shape"] and tuple(saved["shape"]), first.get("model", "mlp") not in NETWORKS
     settled = {"seed": 0, "recipe": recipe.name} | {

@@ -57,7 +57,8 @@ def read_table(path: Path, groups: str | None) -> Found:
             raise InputError(
                 f"Line {lines[absent[0]].number} of {path} has no {role}, but {str(texts[column][absent[0]])!r}."
             )
-    if len(bad := np.flatnonzero(np.isnan(pixels := numbers.take(layout.pixels, axis=1)).any(axis=1))):
+    pixels = _compact(numbers, layout.pixels)
+    if len(bad := np.flatnonzero(np.isnan(pixels.max(axis=1)))):
         raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
     labels = None if layout.label is None else _labels(texts[layout.label])
     return Found(pixels, labels, None if layout.group is None else texts[layout.group])
@@ -128,6 +129,7 @@ def _parse(
             delimiter=None if separator == " " else separator,
             converters=dict.fromkeys(as_text, lambda cell: words[cell.strip()]),
             ndmin=2,
+            max_rows=len(lines),  # allocates once
             quotechar='"',
         )
         if len(numbers) < len(lines):
@@ -159,6 +161,13 @@ def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], p
                 raise InputError(
                     f"Line {line.number}, column {column + 1} of {path} holds {cell!r}, not a pixel value."
                 )
+
+
+def _compact(numbers: np.ndarray, chosen: list[int]) -> np.ndarray:
+    """Those columns, as uint8 if that loses nothing, which spares a large table several copies in float32."""
+    with np.errstate(invalid="ignore"):
+        small = numbers.astype(np.uint8)
+    return (small if (small == numbers).all(axis=0)[chosen].all() else numbers).take(chosen, axis=1)
 
 
 def _absent(texts: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ class Layer(Description):
 def check_sizes(**sizes: object) -> None:
     """Raise `ValueError` unless every size is a positive whole number."""
     for name, size in sizes.items():
-        if not isinstance(size, Integral) or int(size) < 1:
+        if not isinstance(size, Integral) or isinstance(size, bool) or int(size) < 1:
             raise ValueError(f"{name} must be a positive whole number, not {size!r}")
 
 
