@@ -25,7 +25,7 @@ import jaxdigits as jd
 from jaxdigits.cli import main
 
 REPEATS = 3  # the first also compiles, which the median leaves out
-DIGITS = jd.load_data("mnist").test
+DIGITS = jd.load_data("mnist").splits["test"]
 
 
 def digits(count: int) -> tuple[np.ndarray, np.ndarray]:
