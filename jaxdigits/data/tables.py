@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxdigits.data import columns
 from jaxdigits.data.columns import is_number
-from jaxdigits.data.found import Found, check_size
+from jaxdigits.data.found import DEFLATE_RATIO, LARGEST_DATA, Found, check_size
 from jaxdigits.errors import InputError, reading
 
 SEPARATORS = "\t;|, "  # the comma comes late, since it may be a decimal mark
@@ -23,20 +23,25 @@ DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
 
 
 class Line(NamedTuple):
+    """`number` counts from 1, as an editor does."""
+
     number: int
     text: str
 
+    @property
+    def unclosed(self) -> bool:
+        """Whether a quote is left open, which would swallow the cells and the lines after it."""
+        return self.text.count('"') % 2 == 1
+
     def cells(self, separator: str) -> list[str]:
-        return [cell.strip() for cell in next(csv.reader([self.text], delimiter=separator, skipinitialspace=True))]
+        text = self.text.replace('"', "'") if self.unclosed else self.text
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
 
 
 def read_table(path: Path, groups: str | None) -> Found:
     """`groups` names the column that holds each row's group."""
-    check_size([path.stat().st_size], 1, path)
     with reading(path, "a UTF-8 table"):
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            lines = [Line(number, text.rstrip("\n")) for number, text in enumerate(file, 1)]
-        lines = [line for line in lines if line.text.strip(SEPARATORS + '"')]
+        lines = _lines(path)
         separator = _separator(lines, path)
         header, lines = _body(lines, separator, path)
         first = lines[0].cells(separator)
@@ -52,10 +57,22 @@ def read_table(path: Path, groups: str | None) -> Found:
             raise InputError(
                 f"Line {lines[absent[0]].number} of {path} has no {role}, but {str(texts[column][absent[0]])!r}."
             )
-    if len(bad := np.flatnonzero(np.isnan(pixels := numbers[:, layout.pixels]).any(axis=1))):
+    pixels = _compact(numbers, layout.pixels)
+    if len(bad := np.flatnonzero(np.isnan(pixels.max(axis=1)))):
         raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
     labels = None if layout.label is None else _labels(texts[layout.label])
     return Found(pixels, labels, None if layout.group is None else texts[layout.group])
+
+
+def _lines(path: Path) -> list[Line]:
+    """Those that are not blank."""
+    check_size([path.stat().st_size], 1, path)
+    zipped = path.suffix.lower() == ".gz"
+    if zipped and path.stat().st_size * DEFLATE_RATIO > LARGEST_DATA:
+        with gzip.open(path) as content:  # measured without being kept
+            check_size([content.seek(LARGEST_DATA + 1)], 1, path)
+    with (gzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
+        return [Line(n, text.rstrip("\n")) for n, text in enumerate(file, 1) if text.strip(SEPARATORS + '"\n')]
 
 
 def _separator(lines: list[Line], path: Path) -> str:
@@ -112,13 +129,17 @@ def _parse(
             delimiter=None if separator == " " else separator,
             converters=dict.fromkeys(as_text, lambda cell: words[cell.strip()]),
             ndmin=2,
+            max_rows=len(lines),  # allocates once
             quotechar='"',
         )
+        if len(numbers) < len(lines):
+            raise ValueError("a quote joins several lines")
     except ValueError:
         _explain(lines, separator, width, as_text, path)
         raise
     vocabulary = np.array(list(words), str)
     values = np.array([float(word) if is_number(word) else np.nan for word in words])
+    values[abs(values) > np.finfo(np.float32).max] = np.nan
     codes = {column: numbers[:, column].astype(int) for column in as_text}
     for column, code in codes.items():
         numbers[:, column] = values[code]
@@ -128,6 +149,8 @@ def _parse(
 def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], path: Path) -> None:
     """Find the line at fault, counted as an editor counts it."""
     for line in lines:
+        if line.unclosed:
+            raise InputError(f"Line {line.number} of {path} opens a quote that it does not close.")
         cells = line.cells(separator)
         if len(cells) != width:
             raise InputError(
@@ -138,6 +161,13 @@ def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], p
                 raise InputError(
                     f"Line {line.number}, column {column + 1} of {path} holds {cell!r}, not a pixel value."
                 )
+
+
+def _compact(numbers: np.ndarray, chosen: list[int]) -> np.ndarray:
+    """Those columns, as uint8 if that loses nothing, which spares a large table several copies in float32."""
+    with np.errstate(invalid="ignore"):
+        small = numbers.astype(np.uint8)
+    return (small if (small == numbers).all(axis=0)[chosen].all() else numbers).take(chosen, axis=1)
 
 
 def _absent(texts: np.ndarray) -> np.ndarray:
