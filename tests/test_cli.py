@@ -129,6 +129,8 @@ def test_folds_on_ck_plus_names_split_by_subject(cli, tmp_path, mnist):
         ("train --batch-size 0", 2, "batch_size"),
         ("train --hidden 1,x", 2, "--hidden"),
         ("train --hidden 99999999999999999999", 1, "too large"),
+        ("train --lr 1e300", 2, "under 1e38"),
+        ("train --data ''", 2, "after --data is empty"),
         ("train --recipe auto", 2, "--data"),
         ("train --recipe faces", 2, "--data PATH"),
         ("train --data missing", 1, "no file or folder missing"),
@@ -139,7 +141,7 @@ def test_folds_on_ck_plus_names_split_by_subject(cli, tmp_path, mnist):
     ],
 )
 def test_a_mistake_gets_one_message_and_leaves_nothing(cli, arguments, status, message):
-    result = cli(*arguments.split())
+    result = cli(*shlex.split(arguments))
     assert (result.status, result.out, result.err.count("\n")) == (status, "", 1)
     assert message in result.err
     assert not list(Path().iterdir())

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 
 import typer
 
@@ -32,16 +33,27 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
+        for before, word in pairwise(arguments):  # an unset shell variable must not mean the default, or this folder
+            if not word and before != "--hidden":
+                raise SettingError(f"The argument after {before} is empty.")
         for name, summary in COMMANDS.items():  # only the chosen command is imported, so that --help is quick
             chosen = arguments[:1] == [name]
             app.command(name, help=summary)(
                 importlib.import_module(f"{__name__}.{name}").command if chosen else lambda: None
             )
-        app(arguments, prog_name="jaxdigits")
-    except (InputError, OSError, MemoryError) as error:
+        try:
+            app(arguments, prog_name="jaxdigits")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`; without this, Python complains when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(1)
+    except (InputError, OSError, MemoryError, RuntimeError) as error:
         from jaxdigits.cli.terminal import describe, say
 
-        say(f"Error: {describe(error)}")
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        say(f"Error: {describe(MemoryError() if isinstance(error, RuntimeError) else error)}")
         sys.exit(2 if isinstance(error, SettingError) else 1)
     except KeyboardInterrupt:
         sys.exit(130)

@@ -91,7 +91,8 @@ class Conv(Linear):
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(shape)
-        check_sizes(filters=self.filters, height=self.window[0], width=self.window[1])
+        height, width = self.window
+        check_sizes(filters=self.filters, height=height, width=width)
         if self.padding not in ("valid", "same"):
             raise ValueError(f"padding must be 'valid' or 'same', not {self.padding!r}")
         height, width = (shape[axis] + sum(self.margins[axis]) - self.window[axis] + 1 for axis in (0, 1))

@@ -59,7 +59,7 @@ NETWORKS = {
         Flatten(), Dense(10),
     ]),
     "svhn-small": Network("Four convolutions with batch normalisation, on grey", (32, 32, 1), [
-        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(48, same=False, pool=True),
+        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(32, same=False, pool=True),
         *normalized(96, same=False), *normalized(96, same=False),
         Flatten(), Dense(10),
     ]),

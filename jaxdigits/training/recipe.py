@@ -1,6 +1,5 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from numbers import Integral
 from typing import Any, Literal
@@ -62,7 +61,12 @@ class Recipe:
         check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
         rules = {
-            "learning_rate": (0 <= self.learning_rate < math.inf, "zero or more"),
+            "learning_rate": (0 <= self.learning_rate < 1e38, "zero or more, and under 1e38"),
+            "optimizer": (isinstance(self.optimizer, Optimizer), "an Optimizer, such as Optimizer('adam', 0.9)"),
+            "augmentation": (
+                isinstance(self.augmentation, Augmentation | None) or self.augmentation == "auto",
+                "an Augmentation, 'auto' or None",
+            ),
             "epochs": (self.epochs is None or 0 < self.epochs <= MOST_EPOCHS, f"above 0, up to {MOST_EPOCHS:,}"),
             "batch_size": (
                 self.batch_size in ("full", "auto")

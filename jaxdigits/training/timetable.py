@@ -23,7 +23,7 @@ class Timetable:
         self.recipe, self.members = recipe, members
         self.batch_size = len(members) if recipe.batch_size == "full" else min(int(recipe.batch_size), len(members))
         self.per_epoch = -(-len(members) // self.batch_size)
-        self.first_round = math.ceil(round(recipe.epochs * self.per_epoch, 6))
+        self.first_round = max(1, math.ceil(round(recipe.epochs * self.per_epoch, 6)))
         self.steps = self.first_round * (2**recipe.rounds - 1)
         self._order = lru_cache(1)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(members))
 
