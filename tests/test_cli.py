@@ -192,7 +192,7 @@ def test_gradcheck_passes_and_fails(cli, model_file, monkeypatch):
 
 def test_explain_prints_and_draws(cli, model_file):
     result = cli("explain", "--model", model_file, "--out", "way.png")
-    assert all(text in result.out for text in ("conv1", "24x24x8", "dW = Xᵀ dY", "automatic"))
+    assert all(text in result.out for text in ("conv1", "25x25x8", "dW = Xᵀ dY", "automatic"))
     assert Image.open("way.png").height > 1000
 
 

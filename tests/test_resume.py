@@ -53,7 +53,7 @@ def test_changed_data_or_settings_are_refused_by_name(digits, tmp_path):
     jd.fit(quick(), digits, checkpoint=tmp_path / "c", should_stop=stop_after(2))
     (images := digits.train.images.copy())[5, 5, 5] ^= 1
     for recipe, data, seed, cause in [
-        (quick(learning_rate=0.5), digits, 0, "learning_rate was 0.08, not 0.5"),
+        (quick(learning_rate=0.5), digits, 0, "learning_rate was 0.1, not 0.5"),
         (quick(), digits, 1, "seed was 0, not 1"),
         (quick(model=TINY), digits, 0, "the model"),
         (quick(), replace(digits, train=replace(digits.train, images=images)), 0, "the data's images"),

@@ -17,7 +17,7 @@ SGD = {"optimizer": jd.Optimizer("sgd", 0.9), "learning_rate": 0.02}
 @pytest.mark.parametrize("mode", ["vmap", "sequence"])
 def test_each_member_equals_the_same_run_alone_and_all_share_a_program(mode, digits):
     recipe = quick(model=TINY, epochs=1, augmentation=jd.Augmentation(shift=0.1), **SGD)
-    compiled = calls.advance_stack if mode == "vmap" else calls.advance
+    compiled = calls.compiled(calls.advance_stack if mode == "vmap" else calls.advance, "cpu")
     before = compiled._cache_size()
     result = jd.sweep(
         recipe, digits, seeds=[3, 4], learning_rates=[0.01, 0.03], l2=[0, 0.1], dropout=[0, 0.5], mode=mode

@@ -44,9 +44,9 @@ def test_every_image_counts_once_in_the_metrics(digits, batch_size):
 
 def test_budget_rate_and_seed_cause_no_new_compilation(digits):
     jd.fit(quick(), digits)
-    before = calls.advance._cache_size()
+    before = calls.compiled(calls.advance, "cpu")._cache_size()
     jd.fit(quick(epochs=1.3, learning_rate=0.01, schedule="steps"), digits, seed=5)
-    assert calls.advance._cache_size() == before
+    assert calls.compiled(calls.advance, "cpu")._cache_size() == before
 
 
 def test_full_batch_descent_is_the_textbook_loop(digits):
@@ -110,7 +110,8 @@ def test_sgd_follows_keras_when_the_rate_changes():
 @pytest.mark.parametrize("shape", [(3, 3, 4, 8), (5, 12)])
 def test_orthogonalisation_is_newton_schulz_on_the_singular_values(shape):
     update = np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    u, values, v = np.linalg.svd(update.reshape(-1, shape[-1]) / np.linalg.norm(update), full_matrices=False)
+    u, values, v = np.linalg.svd(update.reshape(-1, shape[-1]), full_matrices=False)
+    values = values / np.linalg.norm(values, 4)
     for _ in range(NEWTON_SCHULZ_STEPS):
         values = values * np.polyval(NEWTON_SCHULZ[::-1], values**2)
     assert worst_error(orthogonalize(update), (u * values @ v).reshape(shape)) < 1e-4
@@ -214,11 +215,10 @@ def test_resampling_is_bilinear_with_repeated_edges(shape):
 def test_a_whole_training_call_lowers_for_accelerators(platform):
     chosen = jd.get_recipe("faces")
     method = calls.Method(chosen.optimizer, chosen.augmentation, 0.1, manual=False)
-    params = jax.eval_shape(jd.init, chosen.model, KEY)
-    state = jax.eval_shape(lambda tree: calls.start(method, chosen.model, tree), params)
+    state = jax.eval_shape(lambda: calls.start((method, "he"), chosen.model, np.zeros(2, np.uint32), {}))
     data = np.zeros((8, 48, 48, 1), np.uint8), np.zeros(8, np.int32)
     agenda = calls.Agenda(2, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), np.zeros(2, np.float32))
-    traced = calls.advance.trace(method, chosen.model, state, *data, KEY, agenda)
+    traced = calls.compiled(calls.advance, platform).trace(method, chosen.model, state, *data, KEY, agenda)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.convolution" in text
     assert "inlineable" not in text

@@ -16,7 +16,7 @@ import report
 from processes import Missing, Worker, start
 from rows import NAMES, Contender, Row, rows
 
-FAR_BEHIND = 1.6  # a peer this much slower than the best of its precision is timed once
+FAR_BEHIND = 1.6  # a peer this much slower than the best of its precision is timed only twice
 
 
 def measure(row: Row, pythons: dict[str, str], common: dict) -> dict:
@@ -36,9 +36,9 @@ def measure(row: Row, pythons: dict[str, str], common: dict) -> dict:
                 entry["missing"] = str(error)
         for turn in range(row.repeats):
             for entry, process in running:
-                if "missing" not in entry and not (turn and far_behind(entry, entries)):
+                if "missing" not in entry and not (turn > 1 and far_behind(entry, entries)):
                     seconds, accuracy = process.time(seed=turn)
-                    entry["seconds"].append(seconds / row.count)
+                    entry["seconds"].append(seconds / (entry["of"].task["steps"] if row.each else 1))
                     entry["accuracy"] += [accuracy] * (accuracy is not None)
     for entry, process in running:
         del entry["of"]
@@ -77,6 +77,8 @@ with tempfile.TemporaryDirectory() as folder:
     results = earlier["rows"] if earlier.get("machine") == machine else {}
     for name, group in rows(Path(folder), machine["bfloat16"], bool(options.svhn), options.draw).items():
         if name in (options.rows or NAMES):
-            results[name] = [measure(row, pythons, {"folder": folder, "device": machine["device"]}) for row in group]
-            print(*map(report.details, results[name]), sep="\n", flush=True)
+            results[name] = []
+            for row in group:
+                results[name].append(measure(row, pythons, {"folder": folder, "device": machine["device"]}))
+                print(report.details(results[name][-1]), flush=True)
             report.write({"machine": machine, "rows": {each: results[each] for each in NAMES if each in results}}, path)

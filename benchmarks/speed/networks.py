@@ -19,7 +19,7 @@ PEERS = {
     ),
 }
 BATCHES = ((8, 20), (20, 64), (64, 160), (160, 400), (400, 1025))
-WORK = 2e10  # multiplications in the forward passes of one timed run
+WORK = 1e10  # multiplications in the forward passes of one timed run
 
 
 def drawn(seed: int) -> tuple[dict[str, jd.Model], list[dict]]:

@@ -24,7 +24,7 @@ def train(task: Task) -> Timed:
     model = keras.Sequential([keras.Input(network["input_shape"]), layers.Rescaling(1 / spread, -mean / spread), *body])
     optimizer = keras.optimizers.SGD(0.01) if task.method == "sgd" else keras.optimizers.Adam(Listed(task.rates()), *task.betas)
     optimizer.build(model.trainable_variables)
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=64)
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=5)
     fresh = [(variable, variable.numpy()) for variable in (*model.variables, *optimizer.variables)]
     images, labels, test = tf.constant(images), tf.constant(labels), task.split("test") if task.scored else None
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 NAMES = ("mnist", "process", "svhn", "steps", "mlp", "drawn", "predict", "start")
-STEPS = {"lenet": 200, "svhn-cnn": 24, "face-cnn": 64}
+STEPS = {"lenet": 160, "svhn-cnn": 20, "face-cnn": 50}
+FEWER = 10  # one call for each step has no set-up to spread, so slow contenders of that kind take fewer steps
 FIT, LOOP, LOW = "jaxdigits", "jaxdigits, own loop", "jaxdigits, bfloat16"
 
 
@@ -32,12 +33,12 @@ class Comparison(NamedTuple):
 
 
 class Row(NamedTuple):
-    """Times are divided by `count`."""
+    """With `each`, times are divided by the task's steps."""
 
     title: str
     contenders: list[Contender]
     comparisons: list[Comparison]
-    count: int = 1
+    each: bool = False
     repeats: int = 7
 
 
@@ -67,7 +68,8 @@ def _torch(task: dict, precisions: list[str], function: str = "train") -> list[C
 
 def _peers(task: dict, precisions: list[str]) -> list[Contender]:
     keras = [Contender(f"Keras, {kind}", "peer_keras.train", task | {"precision": kind}) for kind in precisions]
-    plain = Contender("Plain JAX, float32", "peer_jax.train", task | {"precision": "float32"})
+    steps = task["steps"] if task.get("scored") else task["steps"] // FEWER
+    plain = Contender("Plain JAX, float32", "peer_jax.train", task | {"precision": "float32", "steps": steps})
     return [*_torch(task, precisions), *keras, plain]
 
 
@@ -105,14 +107,14 @@ def _steps(name: str, precisions: list[str]) -> Row:
     task = {"model": name, "steps": STEPS[name]}
     ours = [Contender(FIT, "ours.fit", task), Contender(LOOP, "ours.own_loop", task)]
     ours += [Contender(LOW, "ours.fit", task | {"precision": kind}) for kind in precisions[1:]]
-    manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task)
+    manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task | {"steps": STEPS[name] // FEWER})
     peers = _peers(task, precisions)
     ratios = [
         Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32"), 2),
         Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers), 1),
         Comparison(f"`{name}` step, own loop against `fit`", [LOOP], [FIT], 1 / 1.2),
     ]
-    return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, STEPS[name], 5)
+    return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, each=True, repeats=5)
 
 
 def _mini_batch() -> Row:
@@ -126,12 +128,12 @@ def _mini_batch() -> Row:
 def _full_batch() -> Row:
     task = {"model": "mlp", "data": "mnist", "batch": 60_000, "steps": 100}
     peer = Contender("NumPy, float32", "peer_numpy.train", task)
-    return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], 2, count=100, repeats=3)
+    return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], 2, each=True, repeats=3)
 
 
 def _drawn(draw: int, title: str, **task: int) -> Row:
     peers, ours = _torch(task, ["float32"]), Contender(FIT, "ours.fit", task)
-    row = _against(f"Step of {title}", ours, peers, 1, count=task["steps"], repeats=5)
+    row = _against(f"Step of {title}", ours, peers, 1, each=True, repeats=5)
     return row._replace(title=f"{row.title} (`--draw {draw}`)")
 
 
@@ -143,7 +145,7 @@ def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
         Comparison(f"{title}, float32", [FIT], _names(peers, "PyTorch, float32"), 1 if batch > 1 else None),
         Comparison(f"{title}, against ONNX Runtime", [FIT], _names(peers, "ONNX"), None),
     ]
-    return Row(title, [*ours, *peers], ratios, steps)
+    return Row(title, [*ours, *peers], ratios, each=True)
 
 
 def _start() -> Row:

@@ -1,5 +1,6 @@
 """The command line. Only this package prints, exits, handles signals or changes process-wide settings."""
 
+import gc
 import importlib
 import os
 import sys
@@ -31,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+    gc.set_threshold(1_000_000)  # importing and tracing make many objects, and little garbage
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         for before, word in pairwise(arguments):  # an unset shell variable must not mean the default, or this folder
@@ -41,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             app.command(name, help=summary)(
                 importlib.import_module(f"{__name__}.{name}").command if chosen else lambda: None
             )
+        gc.freeze()  # what was imported stays, so no collection need visit it
+        gc.set_threshold(100_000)
         try:
             app(arguments, prog_name="jaxdigits")
         finally:

@@ -1,6 +1,10 @@
 """Evaluate any number of images with few compilations and flat memory."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -12,6 +16,9 @@ from jaxdigits.nn.model import Model
 
 SIZES = (1, 16, 128, 1024)
 MOST_CALLS = 4  # beyond that, the next size is used
+LARGEST_ON_CPU, MOST_THREADS = 128, 8
+
+Result = TypeVar("Result")
 
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
@@ -20,13 +27,39 @@ def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
 
 
 def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
-    """Join the results for batches of one size, the last filled up with zeros."""
-    size = next((size for size in SIZES if len(images) <= MOST_CALLS * size), SIZES[-1])
-    results: list[Array] = []
-    for start in range(0, len(images), size):
+    """Join the results for batches of one size, the last filled up with zeros.
+
+    On a CPU each core takes whole batches, which keeps a batch in that core's cache.
+    """
+    size = batch_size(len(images))
+
+    def result(start: int) -> np.ndarray:
         batch = images[start : start + size]
         if len(batch) < size:
             batch = np.concatenate([batch, np.zeros((size - len(batch), *batch.shape[1:]), batch.dtype)])
-        results.append(function(batch))
-        jax.block_until_ready(results[-3:-2])  # keeps a memory map from being read far ahead
+        return np.asarray(function(batch))
+
+    results = [result(0)]  # compiles once, before the threads begin
+    if len(images) > size:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+            results += pool.map(with_settings(result), range(size, len(images), size))
     return np.concatenate(results)[: len(images)]
+
+
+def batch_size(count: int) -> int:
+    size = next((size for size in SIZES if count <= MOST_CALLS * size), SIZES[-1])
+    return min(size, LARGEST_ON_CPU) if jax.default_backend() == "cpu" else size
+
+
+def with_settings(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`function` for another thread, which would not see the JAX settings of this one."""
+    contexts = jax.default_device, jax.enable_x64, jax.default_matmul_precision
+    values = [context.value for context in contexts]
+
+    def run(*arguments: object) -> Result:
+        with ExitStack() as stack:
+            for context, value in zip(contexts, values, strict=True):
+                stack.enter_context(context(value))
+            return function(*arguments)
+
+    return run

@@ -18,6 +18,8 @@ from jaxdigits.nn.tuned import blocks
 
 Result = TypeVar("Result")
 
+known_platform = jax.make_user_context()  # where the caller knows it, only that platform's path is traced
+
 
 def apply(model: Model, params: Params, images: ArrayLike, *, key: Array | None = None, tuned: bool = True) -> Array:
     """The logits (N, classes) of `images` (N, H, W, C), which are uint8 or floats in [0, 1].
@@ -74,7 +76,9 @@ def loss_and_logits(
 
 
 def by_platform(tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
-    return lax.platform_dependent(cpu=cpu, default=plain) if tuned else plain()
+    if tuned and known_platform.value is None:
+        return lax.platform_dependent(cpu=cpu, default=plain)
+    return cpu() if tuned and known_platform.value == "cpu" else plain()
 
 
 def tunable(params: Params, images: Array) -> bool:

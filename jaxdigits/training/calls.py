@@ -1,7 +1,8 @@
 """The compiled part of training: many steps in one call, for one run or for a stack of them."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 import jax
@@ -10,8 +11,10 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxdigits.errors import InputError
+from jaxdigits.nn.forward import known_platform
 from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model, as_float
+from jaxdigits.nn.model import Model, as_float, init
 from jaxdigits.nn.objective import cross_entropy
 from jaxdigits.nn.tuned.rows import fence
 from jaxdigits.training.augmentation import Augmentation
@@ -56,12 +59,32 @@ def _take(array: Array, index: Array) -> Array:
     return fence(rows).reshape(len(index), *array.shape[1:])
 
 
-@partial(jax.jit, static_argnames="method")
-def start(method: Method, model: Model, params: Params) -> TrainState:
+@cache
+def compiled(function: Callable, platform: str) -> Callable:
+    """On a CPU, LLVM's first level of optimisation gives code as fast as its third, in less time."""
+    options = {"xla_backend_optimization_level": 1} if platform == "cpu" else None
+
+    @wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with known_platform(platform):
+            return function(*arguments)
+
+    return jax.jit(traced, static_argnums=0, compiler_options=options)
+
+
+def start(how: tuple[Method, str], model: Model, words: Array, given: Params) -> TrainState:
+    """The state before the first step, from a key's words and the name of a scheme. `given` replaces fresh arrays."""
+    method, scheme = how
+    if not (params := init(model, as_key(words), scheme) | given):
+        raise InputError("The model has no parameters to train.")
     return init_state(params, method.transformation(model, params, 0.0))
 
 
-@partial(jax.jit, static_argnames="method")
+def as_key(words: Array) -> Array:
+    """Keys from words that the host drew, which spares a compilation."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def advance(
     method: Method, model: Model, state: TrainState, images: Array, labels: Array, key: Array, agenda: Agenda
 ) -> tuple[TrainState, Array]:
@@ -89,7 +112,6 @@ def advance(
         return method.placed(lax.fori_loop(0, agenda.length, step, (state, totals)))
 
 
-@partial(jax.jit, static_argnames="method")
 def advance_stack(
     method: Method, models: Model, states: TrainState, images: Array, labels: Array, keys: Array, agenda: Agenda
 ) -> tuple[TrainState, Array]:

@@ -9,13 +9,12 @@ import jax
 import numpy as np
 
 from jaxdigits.data.dataset import Split
-from jaxdigits.errors import InputError
 from jaxdigits.nn import batched
 from jaxdigits.nn.forward import apply
 from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model, init
+from jaxdigits.nn.model import Model
 from jaxdigits.nn.statistics import update_statistics
-from jaxdigits.training.calls import ROWS, Agenda, Method, advance, advance_stack, start
+from jaxdigits.training.calls import ROWS, Agenda, Method, advance, advance_stack, as_key, compiled, start
 from jaxdigits.training.feeds import Feed
 from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.step import TrainState
@@ -36,16 +35,14 @@ class Cohort:
         models = [replace(_model(recipe), precision=recipe.precision) for recipe in recipes]
         rates = np.array([recipe.learning_rate for recipe in recipes])
         words = np.array([np.random.SeedSequence(seed).generate_state(4).reshape(2, 2) for seed in seeds])
-        params = [init(self.model, _keys(jax.device_put(each[0])), recipes[0].init) | given for each in words]
-        if not params[0]:
-            raise InputError("The model has no parameters to train.")
-        states = [start(method, self.model, each) for each in params]
+        begin = compiled(start, self.team.device.platform)
+        states = [begin((method, recipes[0].init), self.model, each[0], given) for each in words]
         if self.size == 1:
             self.models, self.rates, words, state = models[0], rates[0], words[0], states[0]
         else:
             self.models, self.rates = _stacked(models), rates[:, None]
             state = _stacked([_stacked([each] * len(recipes)) for each in states])._replace(step=np.int32(0))
-        self.keys, self.state = _keys(self.team.put(words[..., 1, :])), self.team.put(state)
+        self.keys, self.state = as_key(self.team.put(words[..., 1, :])), self.team.put(state)
 
     def advance(self, state: TrainState, first: int, count: int) -> tuple[TrainState, np.ndarray, list[int]]:
         """Up to `count` steps from step `first`: the new state, their sums (steps, members, 2) and image counts."""
@@ -56,7 +53,7 @@ class Cohort:
         if batches is not None:
             batches = _filled(batches[0] if self.size == 1 else batches, -2)
         agenda = Agenda(count, batches, _filled(np.array(fresh, np.int32), -1), rates)
-        call = advance if self.size == 1 else advance_stack
+        call = compiled(advance if self.size == 1 else advance_stack, self.team.device.platform)
         state, sums = call(self.method, self.models, state, images, labels, self.keys, agenda)
         return state, np.asarray(self.team.own(sums)).reshape(self.size, ROWS, 2).swapaxes(0, 1)[:count], fresh
 
@@ -104,11 +101,6 @@ def _apply_stack(model: Model, params: Params, images: jax.Array) -> jax.Array:
 def _model(recipe: Recipe) -> Model:
     assert recipe.model is not None
     return recipe.model
-
-
-def _keys(words: jax.Array) -> jax.Array:
-    """Keys from words that the host drew, which spares a compilation."""
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def _filled(array: np.ndarray, axis: int) -> np.ndarray:

@@ -120,7 +120,7 @@ def make_loop(
     assert recipe.augmentation != "auto"
     manual = recipe.gradients == "manual"
     method = Method(optimizer or recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, loss, team.mesh)
-    return Loop(Cohort(recipes, seeds, material.feed(seeds, team), method, given), material.validation)
+    return Loop(Cohort(recipes, seeds, material.feed(seeds, team), method, given), material.validation, material.unseen)
 
 
 def make_runs(

@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypedDict
 
 import numpy as np
 
 from jaxdigits.data.dataset import Split
+from jaxdigits.nn.batched import MOST_CALLS, batch_size, with_settings
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.layer import Params
 from jaxdigits.training.calls import ROWS
@@ -68,13 +70,20 @@ class Hooks(NamedTuple):
 class Loop:
     """Train a cohort. It stops at a non-finite loss only when no member has a finite one."""
 
-    def __init__(self, cohort: Cohort, validation: Split | None) -> None:
+    def __init__(self, cohort: Cohort, validation: Split | None, unseen: Split | None) -> None:
+        """Compile all that `run` needs, and the scoring of `unseen`. One program compiles while another is traced."""
         self.cohort, self.table, self.validation = cohort, cohort.feed.table, validation
         self.at = Position(0, cohort.state, np.zeros((cohort.size, 2)), 0, [[] for _ in range(cohort.size)])
-        cohort.advance(cohort.state, 0, 0)  # these calls compile all that `run` needs
-        params = self.params()
-        if validation:
-            cohort.scores(params, [validation])
+
+        def rehearse() -> None:
+            params = self.params()
+            if unseen:
+                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(len(unseen))])
+
+        with ThreadPoolExecutor(1) as pool:
+            rehearsal = pool.submit(with_settings(rehearse))
+            cohort.advance(cohort.state, 0, 0)
+        rehearsal.result()
 
     def run(self, hooks: Hooks) -> StopReason:
         table, team, pace, earlier = self.table, self.cohort.team, 1, self.at

@@ -35,7 +35,7 @@ def _plain(a: Array, b: Array, precision: str, flips: Flips) -> Array:
 def _arranged(a: Array, b: Array, precision: str, flips: Flips) -> Array:
     """Transpose a small factor in memory, or swap the factors, so that the large one is read as it lies."""
     height, width, depth = a.shape[flips[0] - 2], b.shape[-1 - flips[1]], a.shape[-1 - flips[0]]
-    if flips == (False, True) and height < min(width, depth / SMALL):
+    if flips == (False, True) and height * SMALL <= depth and a.ndim == 2:
         return fence(_plain(b, a, precision, flips)).mT
     if flips == (True, False) and width * SMALL <= min(height, depth):
         return fence(_plain(_flipped(b, precision), a, precision, (False, False))).mT

@@ -5,7 +5,7 @@ into a scatter), while `jvp`, `vmap` and higher derivatives keep working.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any, Self
 
 import jax
@@ -97,12 +97,20 @@ def _fence(x: Array) -> Array:
 
 
 def _mix(x: Array, matrix: Sparse) -> Array:
-    x = fence(x)
-    terms = [
-        jnp.expand_dims(values, (*range(x.ndim - 2), -1)) * x.at[..., columns, :].get(mode="promise_in_bounds")
+    """In `lax` terms, which trace several times faster than indexing does."""
+    x, axis = fence(x), x.ndim - 2
+    whole, shape = (*range(axis), axis + 1), (*x.shape[:axis], matrix.shape[0], x.shape[-1])
+    rows = partial(
+        lax.gather,
+        dimension_numbers=lax.GatherDimensionNumbers(whole, (axis,), (axis,)),
+        slice_sizes=(*x.shape[:axis], 1, x.shape[-1]),
+        mode="promise_in_bounds",
+    )
+    terms = (
+        lax.mul(lax.broadcast_in_dim(values, shape, (axis,)), rows(x, columns[:, None]))
         for columns, values in zip(*matrix.taps, strict=True)
-    ]
-    return fence(sum(terms[1:], terms[0]))
+    )
+    return fence(reduce(lax.add, terms))
 
 
 def _mix_shape(x: Any, matrix: Sparse) -> Any:
