@@ -1,17 +1,16 @@
 """A reference network and its weights, rebuilt from PyTorch's own layers."""
 
+from collections import OrderedDict
+
 import numpy as np
 import torch
+from speed.torch_layers import build
 from torch import nn
 
 import jaxdigits as jd
+from jaxdigits.storage import architecture
 
 REFERENCE = ("mlp", "lenet", "svhn-cnn", "face-cnn")
-
-
-class FlattenChannelsLast(nn.Module):
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x.permute(0, 2, 3, 1).flatten(1)
 
 
 def to_torch(array: np.ndarray) -> torch.Tensor:
@@ -25,22 +24,10 @@ def images_to_torch(images: np.ndarray) -> torch.Tensor:
 
 
 def twin(model: jd.Model, params: dict) -> nn.Sequential:
-    network = nn.Sequential()
-    for name, layer, shape in zip(model.names, model.layers, model.shapes, strict=False):
-        match layer:
-            case jd.Conv():
-                module = nn.Conv2d(shape[-1], layer.filters, layer.size, padding=layer.margins[0][0])
-            case jd.Dense():
-                module = nn.Linear(shape[0], layer.units)
-            case jd.Dropout():
-                module = nn.Dropout(layer.rate)
-            case _:
-                module = {jd.ReLU: nn.ReLU(), jd.MaxPool: nn.MaxPool2d(2), jd.Flatten: FlattenChannelsLast()}[
-                    type(layer)
-                ]
-        if name in params:
-            module.weight.data, module.bias.data = (to_torch(params[name][p]).contiguous() for p in ("kernel", "bias"))
-        network.add_module(name, module)
+    network = nn.Sequential(OrderedDict(zip(model.names, build(architecture.to_json(model)), strict=True)))
+    for name, weights in params.items():
+        module = network.get_submodule(name)
+        module.weight.data, module.bias.data = (to_torch(weights[part]).contiguous() for part in ("kernel", "bias"))
     return network.to(memory_format=torch.channels_last)
 
 

@@ -9,6 +9,7 @@ import pytest
 from helpers import KEY, models, random_batch, real_batch, worst_error
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from jax.flatten_util import ravel_pytree
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -34,14 +35,30 @@ def batch(request, monkeypatch):
     return random_batch(SMALL, 5 if request.param == "whole" else 37)
 
 
-@settings(max_examples=9)
+@settings(max_examples=8)
 @given(models(), st.sampled_from([1, 3]))
 @example(jd.Model((17, 13, 16), [jd.Conv(32, 3, "same"), jd.ReLU(), jd.MaxPool(), jd.Conv(8, 5), *HEAD]), 2)
+@example(
+    jd.Model((9, 8, 32), [jd.Conv(33, (3, 2), "same", bias=False), jd.MaxPool(), jd.BatchNorm(), jd.Conv(2), *HEAD]), 3
+)
 @example(jd.Model((11, 12, 5), [jd.Conv(5, 9, "same"), jd.MaxPool(), jd.Conv(3, 1), jd.MaxPool(5), *HEAD]), 1)
 @example(jd.Model((6, 6, 3), [jd.Conv(6, bias=False), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), *HEAD]), 3)
 def test_values_and_gradients_match(model, count):
     arguments = model, jd.init(model, KEY), *random_batch(model, count)
     assert worst_error(*both(lambda loss, *rest: jax.value_and_grad(loss, argnums=(1, 2))(*rest), *arguments)) < 1e-4
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(training, monkeypatch):
+    """The last block is short, and its padding must not count."""
+    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
+    body = [jd.Conv(5, 2), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), jd.Dropout(0.2), jd.Conv(4, 2), jd.Tanh()]
+    model = jd.Model((7, 6, 2), [jd.BatchNorm(), *body, *HEAD, jd.BatchNorm()])
+    images, labels = random_batch(model, 37)
+    params, key = jd.update_statistics(model, jd.init(model, KEY), images), KEY if training else None
+    gradient = jax.value_and_grad(partial(jd.loss, key=key), argnums=(1, 2))
+    tuned, plain = (ravel_pytree(gradient(model, params, images, labels, tuned=x))[0] for x in (True, False))
+    assert worst_error(tuned, plain) < 1e-4
 
 
 def in_vmap(loss, params, images, labels):

@@ -50,7 +50,11 @@ def far_behind(entry: dict, entries: list[dict]) -> bool:
     def kind(contender: Contender) -> tuple:
         return contender.ours, contender.task.get("precision")
 
-    rivals = [statistics.median(each["seconds"]) for each in entries if each["seconds"] and kind(each["of"]) == kind(entry["of"])]
+    rivals = [
+        statistics.median(each["seconds"])
+        for each in entries
+        if each["seconds"] and kind(each["of"]) == kind(entry["of"])
+    ]
     return not entry["of"].ours and min(entry["seconds"]) > FAR_BEHIND * min(rivals)
 
 
@@ -64,7 +68,9 @@ parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(NAMES)}; by de
 parser.add_argument("--also", action="append", default=[], metavar="PYTHON", help="an environment with another JAX")
 parser.add_argument("--svhn", help="a folder with SVHN's .mat files; without it, random images stand in")
 parser.add_argument("--draw", type=int, default=random.randrange(10**6), help="the seed of the drawn networks")
-parser.add_argument("--out", type=Path, default=Path(__file__).parents[2] / "docs" / "speed", help="the folder to write")
+parser.add_argument(
+    "--out", type=Path, default=Path(__file__).parents[2] / "docs" / "speed", help="the folder to write"
+)
 options = parser.parse_args()
 if unknown := set(options.rows) - set(NAMES):
     parser.error(f"unknown rows: {', '.join(unknown)}")

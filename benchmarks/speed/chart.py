@@ -17,7 +17,9 @@ axes = figure.subplots()
 for number, version in enumerate(versions):
     places = [place + 0.8 * (number + 0.5) / len(versions) - 0.4 for place in range(len(shown))]
     gains = [each.ratios.get(version, 0) for each in shown]
-    axes.bar_label(axes.barh(places, gains, 0.8 / len(versions), label=f"JAX {version}"), fmt="%.1fx", padding=2, size=8)
+    axes.bar_label(
+        axes.barh(places, gains, 0.8 / len(versions), label=f"JAX {version}"), fmt="%.1fx", padding=2, size=8
+    )
 axes.axvline(1, color="black", linewidth=0.8)
 axes.set_yticks(range(len(shown)), [each.title.replace("`", "") for each in shown])
 axes.set_xlabel(f"Times as fast as the fastest peer, on {results['machine']['hardware']}")

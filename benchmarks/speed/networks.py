@@ -49,4 +49,7 @@ def _draw(rng: np.random.Generator) -> tuple[jd.Model, list[str]]:
         side = (side - (size - 1) * (padding == "valid")) // (1 + pool)
         filters = min(int(filters * rng.uniform(1, 2.2)), 128)
     hidden = int(rng.choice([32, 64, 128]))
-    return jd.Model(shape, [*layers, jd.Flatten(), jd.Dense(hidden), jd.ReLU(), jd.Dense(10)]), [*words, f"dense {hidden}"]
+    return jd.Model(shape, [*layers, jd.Flatten(), jd.Dense(hidden), jd.ReLU(), jd.Dense(10)]), [
+        *words,
+        f"dense {hidden}",
+    ]

@@ -74,7 +74,10 @@ def prepare(task: Task) -> dict:
     for name, model in models.items():
         (folder / f"{name}.json").write_text(json.dumps(architecture.to_json(model)), "utf-8")
     (folder / "drawn.json").write_text(json.dumps(settings), "utf-8")
-    for name, data in {"mnist": jd.load_data("mnist"), "svhn": jd.load_data(task.svhn) if task.svhn else _noise()}.items():
+    for name, data in {
+        "mnist": jd.load_data("mnist"),
+        "svhn": jd.load_data(task.svhn) if task.svhn else _noise(),
+    }.items():
         for part, split in {"train": data.train, "test": data.test}.items():
             np.save(folder / f"{name}-{part}-images.npy", np.ascontiguousarray(split.images))
             np.save(folder / f"{name}-{part}-labels.npy", split.labels)
@@ -100,5 +103,7 @@ def _untrained(name: str) -> jd.Classifier:
 
 def _noise() -> jd.Dataset:
     rng = np.random.default_rng(0)
-    train, test = ((rng.integers(256, size=(n, 32, 32, 3), dtype=np.uint8), np.arange(n) % 10) for n in (73_257, 10_000))
+    train, test = (
+        (rng.integers(256, size=(n, 32, 32, 3), dtype=np.uint8), np.arange(n) % 10) for n in (73_257, 10_000)
+    )
     return jd.load_data(train, test=test)

@@ -47,6 +47,8 @@ def loop(task: Task, model: jd.Model, gradient: Callable) -> Timed:
         if not test:
             return None
         images = np.split((test[0].astype(np.float32) - mean) / spread, len(test[0]) // SCORING_BATCH)
-        return float(np.mean(np.concatenate([jd.apply(model, params, x, tuned=False) for x in images]).argmax(1) == test[1]))
+        return float(
+            np.mean(np.concatenate([jd.apply(model, params, x, tuned=False) for x in images]).argmax(1) == test[1])
+        )
 
     return run

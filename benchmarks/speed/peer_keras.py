@@ -22,7 +22,9 @@ def train(task: Task) -> Timed:
     (mean, spread), network, (images, labels) = task.moments, task.network, task.split()
     body = [_layer(layer["type"], layer["settings"]) for layer in pooled_first(network["layers"])]
     model = keras.Sequential([keras.Input(network["input_shape"]), layers.Rescaling(1 / spread, -mean / spread), *body])
-    optimizer = keras.optimizers.SGD(0.01) if task.method == "sgd" else keras.optimizers.Adam(Listed(task.rates()), *task.betas)
+    optimizer = (
+        keras.optimizers.SGD(0.01) if task.method == "sgd" else keras.optimizers.Adam(Listed(task.rates()), *task.betas)
+    )
     optimizer.build(model.trainable_variables)
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=5)
     fresh = [(variable, variable.numpy()) for variable in (*model.variables, *optimizer.variables)]
@@ -32,7 +34,9 @@ def train(task: Task) -> Timed:
         for variable, value in fresh:
             variable.assign(value)
         batches = tf.data.Dataset.from_tensor_slices(task.batches(len(labels), seed))
-        model.fit(batches.map(lambda i: (tf.gather(images, i), tf.gather(labels, i))).prefetch(2), shuffle=False, verbose=0)
+        model.fit(
+            batches.map(lambda i: (tf.gather(images, i), tf.gather(labels, i))).prefetch(2), shuffle=False, verbose=0
+        )
         return test and float(np.mean(model.predict(test[0], SCORING_BATCH, verbose=0).argmax(1) == test[1]))
 
     return run
@@ -43,7 +47,9 @@ def _layer(kind: str, settings: dict) -> layers.Layer:
         case "Conv":
             return layers.Conv2D(settings["filters"], settings["size"], padding=settings["padding"])
         case "Dense":
-            return layers.Dense(settings["units"], kernel_regularizer=settings["l2"] and keras.regularizers.L2(settings["l2"]))
+            return layers.Dense(
+                settings["units"], kernel_regularizer=settings["l2"] and keras.regularizers.L2(settings["l2"])
+            )
         case "Dropout":
             return layers.Dropout(settings["rate"])
     return {"ReLU": layers.ReLU, "MaxPool": layers.MaxPooling2D, "Flatten": layers.Flatten}[kind]()

@@ -11,7 +11,9 @@ def train(task: Task) -> Timed:
 
     def run(seed: int) -> None:
         rng = np.random.default_rng(seed)
-        params = [rng.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in ((10, len(x)), (10, 1), (10, 10), (10, 1))]
+        params = [
+            rng.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in ((10, len(x)), (10, 1), (10, 10), (10, 1))
+        ]
         for _ in range(task.steps):
             hidden = np.maximum(params[0] @ x + params[1], 0)
             logits = params[2] @ hidden + params[3]

@@ -42,7 +42,9 @@ def train(task: Task) -> Timed:
         for module in network.train():
             getattr(module, "reset_parameters", lambda: None)()
         optimizers = _optimizers(task, network, {module.weight: 2 * l2 for module, l2 in penalised})
-        for index, rate in zip(torch.from_numpy(task.batches(len(labels), seed)).to(device), task.rates().tolist(), strict=True):
+        for index, rate in zip(
+            torch.from_numpy(task.batches(len(labels), seed)).to(device), task.rates().tolist(), strict=True
+        ):
             objective(index).backward()
             for optimizer in optimizers:
                 for group in optimizer.param_groups:
@@ -67,7 +69,9 @@ def predict(task: Task) -> Timed:
     @torch.inference_mode()
     def run(_: int) -> None:
         for _ in range(task.steps):
-            np.concatenate([classify(x).cpu().numpy() for x in torch.from_numpy(images).to(device).split(SCORING_BATCH)])
+            np.concatenate(
+                [classify(x).cpu().numpy() for x in torch.from_numpy(images).to(device).split(SCORING_BATCH)]
+            )
 
     return run
 
@@ -103,9 +107,14 @@ def _optimizers(task: Task, network: nn.Module, decays: dict) -> list[torch.opti
     """An L2 term is given to SGD as weight decay, which is the same step."""
     arrays = list(network.parameters())
     if task.method == "sgd":
-        groups = [{"params": [x for x in arrays if decays.get(x, 0) == d], "weight_decay": d} for d in {0, *decays.values()}]
+        groups = [
+            {"params": [x for x in arrays if decays.get(x, 0) == d], "weight_decay": d} for d in {0, *decays.values()}
+        ]
         return [torch.optim.SGD(groups, fused=True)]
     if task.method != "muon":
         return [torch.optim.Adam(arrays, betas=task.betas, fused=True)]
     kernels, others = ([array for array in arrays if (array.ndim == 4) == wanted] for wanted in (True, False))
-    return [Muon([{"params": kernels, "peak": 0.15}]), torch.optim.Adam([{"params": others, "peak": 0.004}], fused=True)]
+    return [
+        Muon([{"params": kernels, "peak": 0.15}]),
+        torch.optim.Adam([{"params": others, "peak": 0.004}], fused=True),
+    ]

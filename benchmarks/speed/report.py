@@ -25,7 +25,10 @@ def ratios(results: dict) -> Iterator[Ratio]:
         medians = {(e["name"], e["jax"]): statistics.median(e["seconds"]) for e in row["entries"] if e["seconds"]}
 
         def fastest(names: list[str], version: str, medians: dict = medians) -> tuple[float, str] | None:
-            return min(((t, name) for (name, jax), t in medians.items() if name in names and jax in (None, version)), default=None)
+            return min(
+                ((t, name) for (name, jax), t in medians.items() if name in names and jax in (None, version)),
+                default=None,
+            )
 
         versions = list(dict.fromkeys(jax for _, jax in medians if jax))
         for each in row["comparisons"]:
@@ -70,7 +73,9 @@ def summary(results: dict) -> str:
             for version, gain in each.ratios.items()
         }
         target = f"{each.target:.2g}x" if each.target else ""
-        lines.append([each.title, f"{each.peer}: {duration(each.theirs)}", *(cells.get(x, "") for x in versions), target])
+        lines.append(
+            [each.title, f"{each.peer}: {duration(each.theirs)}", *(cells.get(x, "") for x in versions), target]
+        )
     return table(*lines)
 
 

@@ -139,7 +139,10 @@ def _drawn(draw: int, title: str, **task: int) -> Row:
 
 def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
     task, title = {"model": "lenet", "data": "mnist", "batch": batch, "steps": steps}, f"`lenet` predicts {what}"
-    ours = [Contender(name, "ours.predict", task | {"precision": x}) for name, x in zip((FIT, LOW), precisions, strict=False)]
+    ours = [
+        Contender(name, "ours.predict", task | {"precision": x})
+        for name, x in zip((FIT, LOW), precisions, strict=False)
+    ]
     peers = [*_torch(task, precisions, "predict"), Contender("ONNX Runtime, float32", "peer_onnx.predict", task)]
     ratios = [
         Comparison(f"{title}, float32", [FIT], _names(peers, "PyTorch, float32"), 1 if batch > 1 else None),

@@ -47,7 +47,9 @@ class Task:
     def batches(self, count: int, seed: int) -> np.ndarray:
         """(steps, batch): image numbers, shuffled for each epoch."""
         rng, needed = np.random.default_rng(seed), self.steps * self.batch
-        return np.concatenate([rng.permutation(count) for _ in range(-(-needed // count))])[:needed].reshape(self.steps, -1)
+        return np.concatenate([rng.permutation(count) for _ in range(-(-needed // count))])[:needed].reshape(
+            self.steps, -1
+        )
 
     def rates(self) -> np.ndarray:
         """(steps,): for "record", PyTorch's one-cycle schedule; for "muon", the share of the peak rates."""

@@ -16,37 +16,37 @@ from jax.sharding import PartitionSpec
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
 from jaxdigits.nn.objective import cross_entropy
-from jaxdigits.nn.tuned import network
+from jaxdigits.nn.tuned import network, stretches
 
 CACHE_FLOATS = 2_700_000
-SMALLEST_BLOCK = 16
+SMALLEST_BLOCK = 16  # a vector of floats
+FEWEST_COUPLED = 3  # the blocks from which a batch gains in spite of batch normalisation
 
 Shared = tuple[Model, Params, Array | None, Array]  # with the key and the label smoothing
 Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in the mean, the first one's index
 
 
 def logits(model: Model, params: Params, images: Array, key: Array | None) -> Array:
-    count = _count(model, images, key)
-    if count == 1:
+    size, coupled = _size(model, len(images)), _coupled(model, key)
+    blocks = _cut(images, size)
+    if len(blocks) == 1 or (coupled and (len(blocks) < FEWEST_COUPLED or jax.sharding.get_abstract_mesh().size > 1)):
         return network.forward(model, params, images, key)
-    blocks = _cut(images, count)
-    starts = blocks.shape[1] * jnp.arange(count)
-    each = lax.map(lambda block: network.forward(model, params, block[0], key, block[1]), (blocks, starts))
-    return each.reshape(-1, model.classes)[: len(images)]
+    return stretches.forward(model, params, blocks, key, len(images))
 
 
 def mean_cross_entropy(
     model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array
 ) -> tuple[Array, Array]:
     """The mean and the logits. Only the mean may be differentiated."""
-    mesh = jax.sharding.get_abstract_mesh()
-    devices = mesh.size if mesh.are_all_axes_auto and network.independent(model, training=key is not None) else 1
-    count = devices * _count(model, images[: -(-len(images) // devices)], key)
-    if count == 1 or mesh.manual_axes:  # shard_map would sum each block over devices
-        whole = network.forward(model, params, images, key)
+    mesh, independent = jax.sharding.get_abstract_mesh(), network.known(model) and not _coupled(model, key)
+    devices = max(mesh.size, 1) if mesh.are_all_axes_auto else 1
+    size = _size(model, -(-len(images) // devices))
+    if size == len(images) or mesh.manual_axes or not independent:  # shard_map would sum each block over devices
+        whole = (network.forward if mesh.manual_axes else logits)(model, params, images, key)
         return cross_entropy(whole, labels, smoothing).mean(), whole
-    weights = _cut(jnp.full(len(images), 1 / len(images), jnp.float32), count)
-    blocks = _cut(images, count), _cut(labels, count), weights, weights.shape[1] * jnp.arange(count)
+    cut = partial(_cut, size=size, devices=devices)
+    weights = cut(jnp.full(len(images), 1 / len(images), jnp.float32))
+    blocks = cut(images), cut(labels), weights, size * jnp.arange(len(weights))
     total = partial(_total, (model, params, key, smoothing))
     if devices > 1:  # each device takes whole blocks, since the layout within one cannot be divided
         shares = jax.tree.map(lambda array: array.reshape(devices, -1, *array.shape[1:]), blocks)
@@ -56,17 +56,26 @@ def mean_cross_entropy(
     return value.sum(), each.reshape(-1, model.classes)[: len(images)]
 
 
-def _count(model: Model, images: Array, key: Array | None) -> int:
-    if not network.independent(model, training=key is not None):
-        return 1
-    fewest = -(-len(images) // max(CACHE_FLOATS // network.footprint(model), SMALLEST_BLOCK))
-    return next((count for count in range(fewest, 2 * fewest) if len(images) % count == 0), fewest)
+def _coupled(model: Model, key: Array | None) -> bool:
+    return model.normalizes and key is not None
 
 
-def _cut(array: Array, count: int) -> Array:
-    """`count` equal blocks, the last filled up with zeros."""
-    padding = [(0, -len(array) % count)] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(count, -1, *array.shape[1:])
+def _size(model: Model, images: int) -> int:
+    """The images in a block: whole vectors of them, with little padding and few blocks."""
+    most = max(CACHE_FLOATS // network.footprint(model), SMALLEST_BLOCK)
+    if images <= most or not network.known(model):
+        return images
+
+    def cost(size: int) -> float:  # in images; padding also copies the batch
+        return -(-images // size) * (size + most / 8) + images / 10 * (images % size > 0)
+
+    return min(range(most - most % SMALLEST_BLOCK, most // 3, -SMALLEST_BLOCK), key=cost)
+
+
+def _cut(array: Array, size: int, devices: int = 1) -> Array:
+    """Blocks of `size`, equally many for each device, filled up with zeros."""
+    padding = [(0, -len(array) % (size * devices))] + [(0, 0)] * (array.ndim - 1)
+    return jnp.pad(array, padding).reshape(-1, size, *array.shape[1:])
 
 
 def _share(shared: Shared, block: Block) -> tuple[Array, Array]:

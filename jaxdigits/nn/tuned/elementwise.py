@@ -1,4 +1,4 @@
-"""ReLU, dropout and batch normalisation, in fewer passes over memory and in any layout with the channels last."""
+"""ReLU, dropout and batch normalisation, in fewer passes over memory and with the axes in any order."""
 
 import math
 
@@ -11,6 +11,8 @@ from jaxdigits.nn.layer import Weights
 from jaxdigits.nn.noise import positions
 from jaxdigits.nn.normalization import BatchNorm
 from jaxdigits.nn.tuned.rows import fence
+
+Moments = tuple[Array, Array]
 
 
 @jax.custom_jvp
@@ -33,20 +35,28 @@ def dropout(layer: Dropout, key: Array, x: Array, order: tuple[int, ...], first:
 
 
 def along(vector: Array, x: Array, axis: int) -> Array:
+    """`vector`, laid along one axis of x and repeated over the others."""
     return lax.broadcast_in_dim(vector, x.shape, (axis,))
 
 
-def normalize(layer: BatchNorm, params: Weights, x: Array, axis: int, training: bool) -> Array:
-    """The channels are the first or the last `axis`. The values are centred on a constant."""
-    values = fence(x.reshape(-1, x.shape[-1]) if axis else x.reshape(len(x), -1))
-    axis = min(axis, 1)
-    if training:
-        mean = values.mean(1 - axis)
-        centred, offset = values - along(lax.stop_gradient(mean), values, axis), mean - lax.stop_gradient(mean)
-        variance = (centred * centred).mean(1 - axis) - offset * offset
-    else:
-        layer.check_statistics(params)
-        mean, variance = lax.stop_gradient((params["mean"], params["variance"]))
-        centred, offset = values - along(mean, values, axis), 0
-    gain = params["scale"] * lax.rsqrt(variance + layer.epsilon)
-    return (centred * along(gain, values, axis) + along(params["bias"] - offset * gain, values, axis)).reshape(x.shape)
+def measure(x: Array, axis: int, shares: Array | None = None) -> Moments:
+    """The mean and the variance of each channel on `axis`. `shares` are the weights of x in them, if not all equal."""
+    others = tuple(each for each in range(x.ndim) if each != axis)
+
+    def average(values: Array) -> Array:
+        return values.mean(others) if shares is None else (values * shares).sum(others)
+
+    centred, offset = _centre(x, axis, mean := average(x))
+    return mean, average(centred * centred) - offset * offset
+
+
+def normalize(layer: BatchNorm, params: Weights, x: Array, axis: int, moments: Moments) -> Array:
+    centred, offset = _centre(x, axis, moments[0])
+    gain = params["scale"] * lax.rsqrt(moments[1] + layer.epsilon)
+    return centred * along(gain, x, axis) + along(params["bias"] - offset * gain, x, axis)
+
+
+def _centre(x: Array, axis: int, mean: Array) -> tuple[Array, Array]:
+    """x - mean in two terms. The second is zero but carries the mean's gradient, which saves a sum on the way back."""
+    constant = lax.stop_gradient(mean)
+    return x - along(constant, x, axis), mean - constant

@@ -2,30 +2,47 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from jax import Array
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU
 from jaxdigits.nn.dropout import Dropout
-from jaxdigits.nn.layer import Layer, Params
+from jaxdigits.nn.layer import Layer, Params, Shape
 from jaxdigits.nn.linear import Conv, Dense
-from jaxdigits.nn.model import Model, as_float, stages
+from jaxdigits.nn.model import Model, Stage, as_float, stages
 from jaxdigits.nn.normalization import BatchNorm, Standardize
 from jaxdigits.nn.spatial import Flatten, MaxPool
 from jaxdigits.nn.tuned.convolution import convolve
-from jaxdigits.nn.tuned.elementwise import along, dropout, normalize, relu
-from jaxdigits.nn.tuned.plans import ROWS, USUAL, Plan, plan
+from jaxdigits.nn.tuned.elementwise import Moments, along, dropout, measure, normalize, relu
+from jaxdigits.nn.tuned.plans import ROWS, Plan, plan
 from jaxdigits.nn.tuned.pooling import LARGEST_POOL, max_pool
 from jaxdigits.nn.tuned.products import product
-from jaxdigits.nn.tuned.rows import rearrange
+from jaxdigits.nn.tuned.rows import KEPT, fence, rearrange
 
 ANY_LAYOUT = {*ACTIVATIONS.values(), Dropout, BatchNorm}
 KNOWN = {*ANY_LAYOUT, Conv, Dense, Flatten, MaxPool, Standardize}
 
 
-def independent(model: Model, training: bool) -> bool:
-    """Whether each image's result is known not to depend on the rest of its batch."""
-    return {type(layer) for layer in model.layers} <= (KNOWN - {BatchNorm} if training else KNOWN)
+class Step(NamedTuple):
+    """A stage, with the order of the axes in which its input arrives and in which it wants them."""
+
+    stage: Stage
+    found: Shape
+    order: Shape
+    how: Plan | None
+    moments: Moments | None = None  # of the whole batch, for batch normalisation of a block
+
+    @property
+    def channels(self) -> int:
+        """The axis that holds them."""
+        return self.order.index(max(self.order))
+
+
+def known(model: Model) -> bool:
+    """Whether only batch normalisation can make one image's result depend on the rest of its batch."""
+    return {type(layer) for layer in model.layers} <= KNOWN
 
 
 def footprint(model: Model) -> int:
@@ -35,34 +52,59 @@ def footprint(model: Model) -> int:
 
 def forward(model: Model, params: Params, images: Array, key: Array | None, first: Array | int = 0) -> Array:
     """The logits of `images`, which are a batch's examples from index `first` on."""
-    convolutions = _convolutions(model)
-    fused = {pool for _, pool in convolutions.values()}
-    x, order = as_float(images, params), USUAL
-    for index, stage in enumerate(stages(model, params, key)):
-        layer = stage.layer
+    return follow(route(model, params, key), as_float(images, params), model.precision, first)
+
+
+def route(model: Model, params: Params, key: Array | None) -> list[Step]:
+    """The layers that run, which are all but the pools that convolutions take over."""
+    convolutions, steps = _convolutions(model), []
+    fused, found = {pool for _, pool in convolutions.values()}, (0, 1, 2, 3)
+    for index, (stage, shape, after) in enumerate(
+        zip(stages(model, params, key), model.shapes, model.shapes[1:], strict=False)
+    ):
+        layer, how = stage.layer, convolutions.get(index, (None,))[0]
         if index in fused:
             continue
-        if type(layer) not in ANY_LAYOUT and x.ndim == 4:
-            pools = type(layer) is MaxPool and layer.size <= LARGEST_POOL
-            wanted = convolutions[index][0].takes if index in convolutions else ROWS if pools else USUAL
-            x, order = rearrange(x, order, wanted), wanted
-        if type(layer) is Conv:
-            how = convolutions[index][0]
-            x, order = convolve(x, stage.params["kernel"], how, model.precision), how.gives
-            x = x + along(stage.params["bias"], x, order.index(3)) if layer.bias else x
+        if how or (type(layer) is MaxPool and layer.size <= LARGEST_POOL):
+            order, left = (how.takes, how.gives) if how else (ROWS, ROWS)
+        elif type(layer) in ANY_LAYOUT:
+            order = left = found
+        else:
+            order, left = tuple(range(len(shape) + 1)), tuple(range(len(after) + 1))
+        steps.append(Step(stage, found, order, how))
+        found = left
+    return steps
+
+
+def follow(steps: Sequence[Step], x: Array, precision: str, first: Array | int) -> Array:
+    """Take the steps from x, which holds a batch's examples from index `first` on."""
+    for step in steps:
+        stage, found, order, how, _ = step
+        x, layer, params = rearrange(x, found, order), stage.layer, stage.params
+        if how:
+            x = checkpoint_name(convolve(x, params["kernel"], how, precision), KEPT)
+            x = x + along(params["bias"], x, how.gives.index(3)) if type(layer) is Conv and layer.bias else x
         elif type(layer) is Dense:
-            x = layer.add_bias(stage.params, product(x, stage.params["kernel"], model.precision))
+            x = layer.add_bias(params, checkpoint_name(product(x, params["kernel"], precision), KEPT))
         elif type(layer) is MaxPool and order == ROWS:
             x = max_pool(x, layer.size)
         elif type(layer) is ReLU:
             x = relu(x)
         elif type(layer) is Dropout and stage.key is not None:
-            x = dropout(layer, stage.key, x, order if x.ndim == 4 else tuple(range(x.ndim)), first)
+            x = dropout(layer, stage.key, x, order, first)
         elif type(layer) is BatchNorm:
-            x = normalize(layer, stage.params, x, order.index(3) if x.ndim == 4 else x.ndim - 1, stage.key is not None)
+            x = _normalize(layer, step, fence(x))
         else:
             x = stage.forward(x)
     return x
+
+
+def _normalize(layer: BatchNorm, step: Step, x: Array) -> Array:
+    params = step.stage.params
+    if step.stage.key is None:
+        layer.check_statistics(params)
+        return normalize(layer, params, x, step.channels, lax.stop_gradient((params["mean"], params["variance"])))
+    return normalize(layer, params, x, step.channels, step.moments or measure(x, step.channels))
 
 
 def _convolutions(model: Model) -> dict[int, tuple[Plan, int | None]]:

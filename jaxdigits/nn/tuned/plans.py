@@ -11,8 +11,8 @@ from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.linear import Conv
 
 # Orders of the axes of (N, H, W, C). Few channels fill no vector, so they lie outermost, as planes.
-USUAL, ROWS, PLANES = (0, 1, 2, 3), (1, 2, 0, 3), (3, 1, 2, 0)
-FEW_CHANNELS, NARROW = 4, 16  # the most channels for patches, and for planes
+ROWS, PLANES = (1, 2, 0, 3), (3, 1, 2, 0)
+FEW_CHANNELS, NARROW = 4, 31  # the most channels for patches, and for planes
 POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # more interpolation points would cost float32 accuracy
 
 
@@ -106,5 +106,7 @@ def plan(layer: Conv, shape: Shape, pool: int) -> Plan:
 @lru_cache(256)
 def _cheapest(patches: Plan) -> Plan:
     tilings = [[axis._replace(tile=tile) for tile in range(1, len(POINTS) + 3 - axis.kernel)] for axis in patches[:2]]
-    options = [patches._replace(down=down, across=across, winograd=True) for down, across in itertools.product(*tilings)]
+    options = [
+        patches._replace(down=down, across=across, winograd=True) for down, across in itertools.product(*tilings)
+    ]
     return min(options, key=lambda option: option.cost) if options and patches.channels > FEW_CHANNELS else patches

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 
-from jaxdigits.nn.tuned.rows import Sparse, fence, mix
+from jaxdigits.nn.tuned.rows import KEPT, Sparse, fence, mix
 
 LARGEST_POOL = 4
 
@@ -25,7 +26,7 @@ def _first_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     winner = jnp.full(y.shape, len(x) - 1, jnp.int8)  # one byte for each output is all that the backward pass keeps
     for candidate in reversed(range(len(x) - 1)):
         winner = jnp.where(x[candidate] == y, np.int8(candidate), winner)
-    chosen = np.arange(len(x), dtype=np.int8)[:, None] == fence(winner)[None]
+    chosen = np.arange(len(x), dtype=np.int8)[:, None] == checkpoint_name(fence(winner), KEPT)[None]
     return y, fence((chosen.astype(dx.dtype) * fence(dx)).sum(axis=0))
 
 

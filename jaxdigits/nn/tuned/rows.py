@@ -17,6 +17,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+KEPT = "kept"  # marks what the backward pass must not work out anew
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sparse:
