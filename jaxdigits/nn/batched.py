@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from typing import TypeVar
 
 import jax
@@ -23,15 +22,15 @@ Result = TypeVar("Result")
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
     """(N, classes) in evaluation mode. For one image, the plain path compiles sooner and is as quick."""
-    return in_batches(lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
+    return in_batches(model, lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
 
 
-def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
+def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
     """Join the results for batches of one size, the last filled up with zeros.
 
     On a CPU each core takes whole batches, which keeps a batch in that core's cache.
     """
-    size = batch_size(len(images))
+    size = batch_size(model, len(images))
 
     def result(start: int) -> np.ndarray:
         batch = images[start : start + size]
@@ -46,20 +45,18 @@ def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> n
     return np.concatenate(results)[: len(images)]
 
 
-def batch_size(count: int) -> int:
+def batch_size(model: Model, count: int) -> int:
+    """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MOST_CALLS * size), SIZES[-1])
-    return min(size, LARGEST_ON_CPU) if jax.default_backend() == "cpu" else size
+    return min(size, LARGEST_ON_CPU) if model.convolves and jax.default_backend() == "cpu" else size
 
 
 def with_settings(function: Callable[..., Result]) -> Callable[..., Result]:
     """`function` for another thread, which would not see the JAX settings of this one."""
-    contexts = jax.default_device, jax.enable_x64, jax.default_matmul_precision
-    values = [context.value for context in contexts]
+    device, wide, precision = jax.default_device.value, jax.enable_x64.value, jax.default_matmul_precision.value
 
     def run(*arguments: object) -> Result:
-        with ExitStack() as stack:
-            for context, value in zip(contexts, values, strict=True):
-                stack.enter_context(context(value))
+        with jax.default_device(device), jax.enable_x64(wide), jax.default_matmul_precision(precision):
             return function(*arguments)
 
     return run

@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.layer import Description, Layer, Params, Shape, Weights, check_sizes
+from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.normalization import BatchNorm
 
 PRECISIONS = ("float32", "bfloat16")
@@ -67,6 +68,10 @@ class Model(Description):
     @property
     def classes(self) -> int:
         return self.shapes[-1][0]
+
+    @property
+    def convolves(self) -> bool:
+        return any(isinstance(layer, Conv) for layer in self.layers)
 
     @property
     def normalizes(self) -> bool:

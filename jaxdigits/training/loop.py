@@ -78,7 +78,7 @@ class Loop:
         def rehearse() -> None:
             params = self.params()
             if unseen:
-                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(len(unseen))])
+                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(cohort.model, len(unseen))])
 
         with ThreadPoolExecutor(1) as pool:
             rehearsal = pool.submit(with_settings(rehearse))

@@ -12,7 +12,6 @@ import numpy as np
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.errors import InputError, SettingError, check_choice
 from jaxdigits.nn import edits
-from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import count_params
 from jaxdigits.storage.ensemble import Ensemble
 from jaxdigits.training.fit import Run, make_loop, make_runs
@@ -149,8 +148,7 @@ def _stack_shape(material: Material, seeds: int, settings: int, mode: str, team:
     assert recipe.model is not None
     if mode == "vmap" and recipe.target_accuracy:
         raise SettingError("Runs that stop at a target differ in length, so they cannot share a vmap.")
-    convolves = any(isinstance(layer, Conv) for layer in recipe.model.layers)
-    if mode == "sequence" or recipe.target_accuracy or (mode == "auto" and on_cpu and convolves):
+    if mode == "sequence" or recipe.target_accuracy or (mode == "auto" and on_cpu and recipe.model.convolves):
         return 1, 1
     batch = Timetable(recipe, np.broadcast_to(0, material.record["images"]), 0).batch_size
     inputs, *outputs = (batch * math.prod(shape) for shape in recipe.model.shapes)

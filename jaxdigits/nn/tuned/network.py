@@ -58,7 +58,7 @@ def forward(model: Model, params: Params, images: Array, key: Array | None, firs
 def route(model: Model, params: Params, key: Array | None) -> list[Step]:
     """The layers that run, which are all but the pools that convolutions take over."""
     convolutions, steps = _convolutions(model), []
-    fused, found = {pool for _, pool in convolutions.values()}, (0, 1, 2, 3)
+    fused, found = {pool for _, pool in convolutions.values()}, tuple(range(4))
     for index, (stage, shape, after) in enumerate(
         zip(stages(model, params, key), model.shapes, model.shapes[1:], strict=False)
     ):
