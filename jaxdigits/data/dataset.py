@@ -53,7 +53,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Labelled images. `test` and `validation` are None unless the source has such a split."""
+    """Labelled images (N, H, W, C), in splits. `test` and `validation` are None unless the source has such a split."""
 
     train: Split
     test: Split | None

@@ -8,7 +8,7 @@ from jaxdigits.nn.layer import Layer, Weights
 
 
 class ReLU(Layer):
-    """The rectifier. Its slope at exactly 0 is taken as 0."""
+    """The rectifier, on X of any shape (N, ...). Its slope at exactly 0 is taken as 0."""
 
     formula = "Y = max(X, 0)"
     backward_formula = "dX = dY ⊙ [X > 0]"
@@ -23,7 +23,7 @@ class ReLU(Layer):
 
 
 class Sigmoid(Layer):
-    """The logistic function."""
+    """The logistic function, on X of any shape (N, ...)."""
 
     formula = "Y = 1 / (1 + exp(-X))"
     backward_formula = "dX = dY ⊙ Y ⊙ (1 - Y)"
@@ -39,7 +39,7 @@ class Sigmoid(Layer):
 
 
 class Tanh(Layer):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent, on X of any shape (N, ...)."""
 
     formula = "Y = tanh(X)"
     backward_formula = "dX = dY ⊙ (1 - Y²)"

@@ -10,7 +10,7 @@ from jaxdigits.nn.noise import positions, uniform_at
 
 
 class Dropout(Layer):
-    """In training, zero each element with probability p = `rate` and scale up the rest."""
+    """In training, zero each element of X (N, ...) with probability p = `rate` and scale up the rest."""
 
     rate: float
     traced = ("rate",)

@@ -126,6 +126,7 @@ def activations(model: Model, params: Params, images: Array, key: Array | None) 
 def init(model: Model, key: Array, scheme: str = "he") -> Params:
     """Fresh float32 parameters, as `params[layer name][array name]`.
 
+    Kernels are (inputs, units) or (height, width, channels, filters), and biases (units,) or (filters,).
     `scheme` is "he" or "glorot" (uniform kernels, small positive biases), or "uniform:LOW,HIGH"
     for kernels and biases alike.
     """

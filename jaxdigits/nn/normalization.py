@@ -22,7 +22,7 @@ def standardize_backward(z: Array, spread: Array, dz: Array, axes: Shape) -> Arr
 
 
 class Standardize(Layer):
-    """Standardise each example by its own mean and variance, which removes brightness and contrast."""
+    """Standardise each example of X (N, ...) by its own mean and variance, which removes brightness and contrast."""
 
     epsilon: float = 1e-4
     formula = "Y = (X - μ) / s, for each image"

@@ -79,6 +79,7 @@ class Evaluation:
 def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
     """Score on the test split, else on the validation split, else on all images. Classes are matched by name.
 
+    The result has `probabilities` (N, classes) and `confusion` (classes, classes).
     On the very images that the classifier was trained from, only those that it held out are scored.
     """
     check_classifier(classifier)

@@ -16,7 +16,7 @@ WARP_KNOTS = 4
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The largest size of each change. Lengths are fractions of the image's side.
+    """Random changes to images (N, H, W, C), by their largest sizes. Lengths are fractions of the image's side.
 
     `rotate` is in degrees. `scale` and `shear` are relative, and each axis scales by itself. `warp`
     bends the image smoothly. `erase` is the side of a rectangle set to the image's mean. `mirror`
