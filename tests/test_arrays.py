@@ -8,6 +8,7 @@ import pytest
 from scipy.io import savemat
 
 import jaxdigits as jd
+from jaxdigits.data.fitting import fit_image, fit_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 1), np.uint8)
 LABELS = np.array([0, 1, 2, 2, 1, 0], np.uint8)
@@ -148,3 +149,9 @@ def test_floats_a_little_over_one_are_not_read_as_black():
     assert abs(jd.load_data((IMAGES / 255 * 1.02, LABELS)).train.images - IMAGES.astype(int)).max() <= 5
     with pytest.raises(jd.InputError, match="Scale them"):
         jd.load_data((IMAGES / 255 * 2.8, LABELS))
+
+
+@pytest.mark.parametrize(("channels", "wanted"), [(3, 1), (1, 3)])
+def test_channels_convert_in_sheets_as_they_do_one_by_one(channels, wanted):
+    images = np.random.default_rng(0).integers(256, size=(70, 40, 30, channels), dtype=np.uint8)
+    assert np.array_equal(fit_images(images, (40, 30, wanted)), [fit_image(x, (40, 30, wanted)) for x in images])

@@ -9,6 +9,7 @@ Shape = tuple[int, ...]
 LARGEST_KEPT_SIDE = 64
 REDUCED_SIDE = 48
 SMALLEST_SIDE = 8
+SHEET_PIXELS = 2**16
 
 
 def as_picture(image: np.ndarray) -> Image.Image:
@@ -32,8 +33,11 @@ def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     if images.shape[1:] == shape:
         return images
     if images.shape[1:3] == shape[:2] and {images.shape[3], shape[2]} == {1, 3}:
-        sheet = images.reshape(len(images), -1, images.shape[3])  # only the channels change, so convert all at once
-        return fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
+        fitted, step = np.empty((len(images), *shape), np.uint8), -(-SHEET_PIXELS // (shape[0] * shape[1]))
+        for start in range(0, len(images), step):  # only the channels change, so many convert as one picture
+            sheet = images[start : start + step].reshape(-1, *images.shape[2:])
+            fitted[start : start + step] = fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
+        return fitted
     return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
 
 
