@@ -2,7 +2,6 @@
 
 sweep      64 MLPs by jd.sweep, by 64 warm calls of jd.fit, and by torch.func.vmap
 examples   per-example gradients of lenet, against torch.func
-precision  a training run in float32 and in bfloat16
 stream     600,000 and 6,000,000 images from a memory map (Linux; needs 5 GB of disk)
 kills      kill a run at 20 random moments, resume, and compare the bits
 """
@@ -103,14 +102,6 @@ def examples() -> None:
         compare(f"norms of {count} images", contenders, 25, 1000, "ms")
 
 
-def precision() -> None:
-    data = jd.load_data("mnist")
-    for name, epochs in (("mnist", 0.8), ("mnist-best", 0.2)):
-        recipes = {kind: jd.get_recipe(name, epochs=epochs, precision=kind) for kind in ("float32", "bfloat16")}
-        compare(name, {kind: partial(jd.fit, recipe, data) for kind, recipe in recipes.items()}, 3)
-        print({kind: jd.evaluate(jd.fit(recipe, data), data).accuracy for kind, recipe in recipes.items()})
-
-
 def stream() -> None:
     train = jd.load_data("mnist").train
     for copies in (10, 100):
@@ -153,7 +144,7 @@ def kills() -> None:
             print(f"checkpoint at step {step}, killed during a save: {saving}, the same bits: {same}", flush=True)
 
 
-MEASURES = {measure.__name__: measure for measure in (sweep, examples, precision, stream, kills)}
+MEASURES = {measure.__name__: measure for measure in (sweep, examples, stream, kills)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("measure", choices=MEASURES)
 measure = MEASURES[parser.parse_args().measure]
