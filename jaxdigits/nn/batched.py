@@ -13,24 +13,24 @@ from jaxdigits.nn.forward import apply
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
 
-SIZES = (1, 16, 128, 1024)
+SIZES = (1, 16, 128, 512, 1024)
 MOST_CALLS = 4  # beyond that, the next size is used
-LARGEST_ON_CPU, MOST_THREADS = 128, 8
+LARGEST_ON_CPU, MOST_THREADS = 512, 8
 
 Result = TypeVar("Result")
 
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
     """(N, classes) in evaluation mode. For one image, the plain path compiles sooner and is as quick."""
-    return in_batches(model, lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
+    return in_batches(lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
 
 
-def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
+def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
     """Join the results for batches of one size, the last filled up with zeros.
 
     On a CPU each core takes whole batches, which keeps a batch in that core's cache.
     """
-    size = batch_size(model, len(images))
+    size = batch_size(len(images))
 
     def result(start: int) -> np.ndarray:
         batch = images[start : start + size]
@@ -38,17 +38,22 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
             batch = np.concatenate([batch, np.zeros((size - len(batch), *batch.shape[1:]), batch.dtype)])
         return np.asarray(function(batch))
 
-    results = [result(0)]  # compiles once, before the threads begin
-    if len(images) > size:
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
-            results += pool.map(with_settings(result), range(size, len(images), size))
-    return np.concatenate(results)[: len(images)]
+    starts = range(0, max(len(images), 1), size)
+    if len(starts) == 1 or not _on_cpu():
+        return np.concatenate([*map(result, starts)])[: len(images)]
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS)) as pool:
+        return np.concatenate([*pool.map(with_settings(result), starts)])[: len(images)]
 
 
-def batch_size(model: Model, count: int) -> int:
+def batch_size(count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MOST_CALLS * size), SIZES[-1])
-    return min(size, LARGEST_ON_CPU) if model.convolves and jax.default_backend() == "cpu" else size
+    return min(size, LARGEST_ON_CPU) if _on_cpu() else size
+
+
+def _on_cpu() -> bool:
+    device = jax.default_device.value or jax.default_backend()
+    return getattr(device, "platform", device) == "cpu"
 
 
 def with_settings(function: Callable[..., Result]) -> Callable[..., Result]:

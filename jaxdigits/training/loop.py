@@ -1,5 +1,6 @@
 """The one training loop: compiled calls, the records between them, and the reasons to stop."""
 
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from jaxdigits.training.cohort import Cohort
 from jaxdigits.training.step import TrainState
 
 SECONDS_PER_CALL = 0.5  # how long a stop request may wait; the result does not depend on it
+SECONDS_IF_COMPILED = 0.05  # a call without steps that takes longer is compiling
 
 StopReason = Literal["completed", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"]
 
@@ -71,18 +73,23 @@ class Loop:
     """Train a cohort. It stops at a non-finite loss only when no member has a finite one."""
 
     def __init__(self, cohort: Cohort, validation: Split | None, unseen: Split | None) -> None:
-        """Compile all that `run` needs, and the scoring of `unseen`. One program compiles while another is traced."""
+        """Compile the steps. If that takes time, an idle core compiles the statistics and the scoring of `unseen`."""
         self.cohort, self.table, self.validation = cohort, cohort.feed.table, validation
         self.at = Position(0, cohort.state, np.zeros((cohort.size, 2)), 0, [[] for _ in range(cohort.size)])
 
+        compiled = threading.Event()
+
         def rehearse() -> None:
+            if compiled.wait(SECONDS_IF_COMPILED):
+                return
             params = self.params()
             if unseen:
-                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(cohort.model, len(unseen))])
+                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(len(unseen))])
 
         with ThreadPoolExecutor(1) as pool:
             rehearsal = pool.submit(with_settings(rehearse))
             cohort.advance(cohort.state, 0, 0)
+            compiled.set()
         rehearsal.result()
 
     def run(self, hooks: Hooks) -> StopReason:
@@ -93,17 +100,19 @@ class Loop:
                 return "interrupted"
             if save:
                 hooks.save()
-            before, began, boundary = self.at, time.perf_counter(), table.next_record(self.at.step)
-            if not len(finite := self._advance(min(pace, boundary - before.step))):
+            before, began = self.at, time.perf_counter()
+            if not len(finite := self._advance(pace)):
                 return "data_ended"
             if not finite.all():
                 return self._retreat(earlier, before.step + int(finite.argmin()) - 1)
             earlier = before
             pace = int(np.clip(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began), 1, ROWS))
-            loss, accuracy = (self.at.totals[0] / self.at.seen).tolist()
-            if recording := self.at.step == boundary:
-                self._record()
-            history = self.at.histories[0]
+            history, recording = self.at.histories[0], not self.at.seen
+            loss, accuracy = (
+                (history[-1]["loss"], history[-1]["accuracy"])
+                if recording
+                else (self.at.totals[0] / self.at.seen).tolist()
+            )
             hooks.on_progress(Progress(self.at.step, table.steps, loss, accuracy, history, lambda: self.params()[0]))
             if recording and table.recipe.target_accuracy and team.largest(self._reached_target(history[-1]))[0]:
                 return "target_reached"
@@ -120,12 +129,18 @@ class Loop:
         return np.isfinite(sums[..., 0]).all(axis=0)
 
     def _advance(self, count: int) -> np.ndarray:
-        """For each step taken, whether any member's loss was finite."""
-        at = self.at
-        state, sums, fresh = self.cohort.advance(at.state, at.step, count)
-        with np.errstate(invalid="ignore"):  # added in order, so that the calls' lengths cannot change a bit
-            totals = np.concatenate([at.totals[None], sums]).cumsum(axis=0)[-1]
-        self.at = Position(at.step + len(fresh), state, totals, at.seen + sum(fresh), at.histories)
+        """Up to `count` steps, with their records. For each step taken, whether any member's loss was finite."""
+        table, first = self.table, self.at.step
+        last = table.next_record(first) if self.validation or table.recipe.target_accuracy else table.steps
+        state, sums, fresh = self.cohort.advance(self.at.state, first, min(count, last - first))
+        while (at := self.at).step < first + len(fresh):
+            boundary = table.next_record(at.step)
+            part = slice(at.step - first, boundary - first)
+            with np.errstate(invalid="ignore"):  # added in order, so that the calls' lengths cannot change a bit
+                totals = np.concatenate([at.totals[None], sums[part]]).cumsum(axis=0)[-1]
+            self.at = Position(at.step + len(fresh[part]), state, totals, at.seen + sum(fresh[part]), at.histories)
+            if self.at.step == boundary:
+                self._record()
         return np.isfinite(sums[..., 0]).any(axis=1)
 
     def _retreat(self, earlier: Position, good: int) -> StopReason:

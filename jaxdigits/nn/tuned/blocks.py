@@ -19,6 +19,7 @@ from jaxdigits.nn.objective import cross_entropy
 from jaxdigits.nn.tuned import network, stretches
 
 CACHE_FLOATS = 2_700_000
+CORE_FLOATS = 700_000  # in evaluation, where each core works through blocks of its own
 SMALLEST_BLOCK = 16  # a vector of floats
 FEWEST_COUPLED = 3  # the blocks from which a batch gains in spite of batch normalisation
 
@@ -27,8 +28,8 @@ Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in th
 
 
 def logits(model: Model, params: Params, images: Array, key: Array | None) -> Array:
-    size, coupled = _size(model, len(images)), _coupled(model, key)
-    blocks = _cut(images, size)
+    coupled = network.coupled(model, key)
+    blocks = _cut(images, _size(model, len(images), CORE_FLOATS if key is None else CACHE_FLOATS))
     if len(blocks) == 1 or (coupled and (len(blocks) < FEWEST_COUPLED or jax.sharding.get_abstract_mesh().size > 1)):
         return network.forward(model, params, images, key)
     return stretches.forward(model, params, blocks, key, len(images))
@@ -38,9 +39,9 @@ def mean_cross_entropy(
     model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array
 ) -> tuple[Array, Array]:
     """The mean and the logits. Only the mean may be differentiated."""
-    mesh, independent = jax.sharding.get_abstract_mesh(), network.known(model) and not _coupled(model, key)
+    mesh, independent = jax.sharding.get_abstract_mesh(), network.known(model) and not network.coupled(model, key)
     devices = max(mesh.size, 1) if mesh.are_all_axes_auto else 1
-    size = _size(model, -(-len(images) // devices))
+    size = _size(model, -(-len(images) // devices), CACHE_FLOATS)
     if size == len(images) or mesh.manual_axes or not independent:  # shard_map would sum each block over devices
         whole = (network.forward if mesh.manual_axes else logits)(model, params, images, key)
         return cross_entropy(whole, labels, smoothing).mean(), whole
@@ -56,13 +57,9 @@ def mean_cross_entropy(
     return value.sum(), each.reshape(-1, model.classes)[: len(images)]
 
 
-def _coupled(model: Model, key: Array | None) -> bool:
-    return model.normalizes and key is not None
-
-
-def _size(model: Model, images: int) -> int:
+def _size(model: Model, images: int, floats: int) -> int:
     """The images in a block: whole vectors of them, with little padding and few blocks."""
-    most = max(CACHE_FLOATS // network.footprint(model), SMALLEST_BLOCK)
+    most = max(floats // network.footprint(model), SMALLEST_BLOCK)
     if images <= most or not network.known(model):
         return images
 

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxdigits.nn.dropout import Dropout
@@ -35,16 +36,19 @@ def dropout(layer: Dropout, key: Array, x: Array, order: tuple[int, ...], first:
 
 
 def along(vector: Array, x: Array, axis: int) -> Array:
-    """`vector`, laid along one axis of x and repeated over the others."""
-    return lax.broadcast_in_dim(vector, x.shape, (axis,))
+    """`vector`, laid along one axis of x. At x's full size, JAX would write it to memory ahead of a loop."""
+    return lax.expand_dims(vector, [each for each in range(x.ndim) if each != axis])
 
 
-def measure(x: Array, axis: int, shares: Array | None = None) -> Moments:
-    """The mean and the variance of each channel on `axis`. `shares` are the weights of x in them, if not all equal."""
+def measure(x: Array, axis: int, shares: np.ndarray | None = None) -> Moments:
+    """The mean and the variance of each channel on `axis`. `shares` are the weights of the images, if not all equal."""
     others = tuple(each for each in range(x.ndim) if each != axis)
 
     def average(values: Array) -> Array:
-        return values.mean(others) if shares is None else (values * shares).sum(others)
+        if shares is None:
+            return values.mean(others)
+        alike = tuple(each for each in others if shares.shape[each] == 1)  # first, or XLA writes the shares out in full
+        return (values.mean(alike, keepdims=True) * shares).sum(others)
 
     centred, offset = _centre(x, axis, mean := average(x))
     return mean, average(centred * centred) - offset * offset

@@ -45,6 +45,11 @@ def known(model: Model) -> bool:
     return {type(layer) for layer in model.layers} <= KNOWN
 
 
+def coupled(model: Model, key: Array | None) -> bool:
+    """Whether batch normalisation does so."""
+    return model.normalizes and key is not None
+
+
 def footprint(model: Model) -> int:
     """The floats for each image in the largest temporary."""
     return max(*(how.footprint for how, _ in _convolutions(model).values()), 0, *map(math.prod, model.shapes))

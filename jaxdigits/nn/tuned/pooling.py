@@ -23,9 +23,9 @@ def first_max(x: Array) -> Array:
 def _first_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     y = first_max(x)
-    winner = jnp.full(y.shape, len(x) - 1, jnp.int8)  # one byte for each output is all that the backward pass keeps
+    winner = np.int8(0)  # one byte for each output is all that the backward pass keeps
     for candidate in reversed(range(len(x) - 1)):
-        winner = jnp.where(x[candidate] == y, np.int8(candidate), winner)
+        winner = (x[candidate] != y).astype(np.int8) * (winner + 1)
     chosen = np.arange(len(x), dtype=np.int8)[:, None] == checkpoint_name(fence(winner), KEPT)[None]
     return y, fence((chosen.astype(dx.dtype) * fence(dx)).sum(axis=0))
 

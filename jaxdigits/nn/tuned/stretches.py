@@ -4,43 +4,42 @@ from collections.abc import Sequence
 from functools import partial
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, as_float
 from jaxdigits.nn.normalization import BatchNorm
-from jaxdigits.nn.tuned.elementwise import Moments, along, measure
-from jaxdigits.nn.tuned.network import Step, follow, route
+from jaxdigits.nn.tuned.elementwise import Moments, measure
+from jaxdigits.nn.tuned.network import Step, coupled, follow, route
 from jaxdigits.nn.tuned.rows import KEPT, fence
 
 
 def forward(model: Model, params: Params, blocks: Array, key: Array | None, count: int) -> Array:
     """The logits of the first `count` images of `blocks` (blocks, size, H, W, C). The rest is padding."""
-    starts = blocks.shape[1] * jnp.arange(len(blocks))
-    real = starts[:, None] + jnp.arange(blocks.shape[1])[None] < count
+    starts = blocks.shape[1] * np.arange(len(blocks))
+    real = starts[:, None] + np.arange(blocks.shape[1]) < count
 
-    def stretch(steps: Sequence[Step], until: Step | None, x: Array) -> tuple[Array, Moments | None]:
+    def stretch(steps: Sequence[Step], x: Array) -> Array:
         """The backward pass makes the large temporaries anew, which is quicker than fetching them from memory."""
 
         @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(KEPT))
-        def each(block: tuple[Array, Array, Array]) -> tuple[Array, Moments | None]:
-            y = fence(follow(steps, as_float(block[0], params), model.precision, block[1]))
-            return y, until and _measure(y, until, block[2])
+        def each(block: tuple[Array, Array]) -> Array:
+            return fence(follow(steps, as_float(block[0], params), model.precision, block[1]))
 
-        return lax.map(each, (x, starts, real))
+        return lax.map(each, (x, starts))
 
-    x, steps, weights = blocks, list[Step](), real.sum(axis=1, dtype=jnp.float32) / count
+    x, steps = blocks, list[Step]()
     for step in route(model, params, key):
-        if key is not None and type(step.stage.layer) is BatchNorm:
-            x, moments = stretch(steps, step, x)
-            assert moments
-            mean, spread = measure(moments[0], 1, along(weights, moments[0], 0))
-            steps, step = [], step._replace(moments=(mean, spread + weights @ moments[1]))
+        if coupled(model, key) and type(step.stage.layer) is BatchNorm:
+            x = stretch(steps, x)
+            steps, step = [], step._replace(moments=_measure(x, step, real))
         steps.append(step)
-    return stretch(steps, None, x)[0].reshape(-1, model.classes)[:count]
+    return stretch(steps, x).reshape(-1, model.classes)[:count]
 
 
-def _measure(x: Array, step: Step, real: Array) -> Moments:
-    share = len(real) * x.shape[step.channels] / x.size / real.sum(dtype=x.dtype)
-    return measure(x, step.channels, along(real.astype(x.dtype) * share, x, step.order.index(0)))
+def _measure(x: Array, step: Step, real: np.ndarray) -> Moments:
+    """Over all blocks of x, and the images in them that are `real` (blocks, size)."""
+    others = [1 + place for place, axis in enumerate(step.order) if axis]
+    shares = np.expand_dims(real / real.sum(), others).astype(np.float32)
+    return measure(x, 1 + step.channels, None if real.all() else shares)
