@@ -15,7 +15,7 @@ from jaxdigits.training.team import Team
 from jaxdigits.training.timetable import Timetable
 
 WINDOW_BYTES = 2**23
-SAMPLE = 2048
+SAMPLE = 1024
 CHUNK = 2**16
 
 
@@ -61,10 +61,10 @@ class Resident(Feed):
     """All images stay on the device."""
 
     def __init__(self, tables: Sequence[Timetable], split: Split, shape: Shape, team: Team) -> None:
-        super().__init__(tables, Split(fit_images(split.images, shape), split.labels), shape, team)
+        super().__init__(tables, split, shape, team)
         self.whole = self.table.per_epoch == 1
-        chosen = self.split.take(self.table.members) if self.whole else self.split
-        self.arrays = team.put((chosen.images, chosen.labels))
+        chosen = self._take(self.table.members) if self.whole else split
+        self.arrays = team.put((fit_images(chosen.images, shape), chosen.labels))
 
     def portion(self, first: int, count: int) -> Portion:
         steps = range(first, first + count)

@@ -15,6 +15,7 @@ from jax.sharding import PartitionSpec
 
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
+from jaxdigits.nn.normalization import STATISTICS
 from jaxdigits.nn.objective import cross_entropy
 from jaxdigits.nn.tuned import network, stretches
 
@@ -28,18 +29,25 @@ Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in th
 
 
 def logits(model: Model, params: Params, images: Array, key: Array | None) -> Array:
-    coupled = network.coupled(model, key)
+    coupled = _coupled(model, key)
     blocks = _cut(images, _size(model, len(images), CORE_FLOATS if key is None else CACHE_FLOATS))
     if len(blocks) == 1 or (coupled and (len(blocks) < FEWEST_COUPLED or jax.sharding.get_abstract_mesh().size > 1)):
         return network.forward(model, params, images, key)
-    return stretches.forward(model, params, blocks, key, len(images))
+    return stretches.forward(model, params, blocks, key, len(images), coupled)[0]
+
+
+def statistics(model: Model, params: Params, images: Array) -> Params:
+    """The moments that each batch normalisation finds in `images`, without dropout."""
+    blocks = _cut(images, _size(model, len(images), CACHE_FLOATS))
+    _, found = stretches.forward(model, params, blocks, None, len(images), measuring=True)
+    return {name: dict(zip(STATISTICS, moments, strict=True)) for name, moments in found.items()}
 
 
 def mean_cross_entropy(
     model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array
 ) -> tuple[Array, Array]:
     """The mean and the logits. Only the mean may be differentiated."""
-    mesh, independent = jax.sharding.get_abstract_mesh(), network.known(model) and not network.coupled(model, key)
+    mesh, independent = jax.sharding.get_abstract_mesh(), network.known(model) and not _coupled(model, key)
     devices = max(mesh.size, 1) if mesh.are_all_axes_auto else 1
     size = _size(model, -(-len(images) // devices), CACHE_FLOATS)
     if size == len(images) or mesh.manual_axes or not independent:  # shard_map would sum each block over devices
@@ -55,6 +63,10 @@ def mean_cross_entropy(
     else:
         value, each = total(blocks)
     return value.sum(), each.reshape(-1, model.classes)[: len(images)]
+
+
+def _coupled(model: Model, key: Array | None) -> bool:
+    return model.normalizes and key is not None
 
 
 def _size(model: Model, images: int, floats: int) -> int:

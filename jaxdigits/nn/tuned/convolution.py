@@ -44,7 +44,8 @@ def _winograd(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
     if how.takes == ROWS:
         x = mix(x, *_rows_in(how)).reshape(len(kernel), -1, how.channels)
         return mix(product(x, kernel, precision), *_rows_out(how))
-    x = mix(x, *_planes_in(how)).reshape(len(kernel), how.channels, -1)
+    x = mix(x, *_planes_in(how)).reshape(len(kernel), how.planes, -1)
+    kernel = jnp.pad(kernel, [(0, 0), (0, how.planes - how.channels), (0, 0)])
     return mix(product(kernel, x, precision, (True, False)), *_planes_out(how))
 
 
@@ -74,7 +75,7 @@ def _planes_in(how: Plan) -> Passes:
     """(C, H, W) to (points, C, tiles). Across comes first, so that the larger pass moves whole rows of tiles."""
     down, across, into = how.down, how.across, Axis.winograd_in if how.winograd else Axis.patch_in
     sideways = Sparse.kron(np.eye(how.channels), np.eye(down.inputs), into(across))
-    downwards = Sparse.kron(np.eye(across.span), np.eye(how.channels), into(down))
+    downwards = Sparse.kron(np.eye(across.span), np.eye(how.planes, how.channels), into(down))
     return (
         sideways.reorder((-1, across.span, across.tiles), (1, 0, 2)),
         downwards.reorder((-1, down.span, down.tiles), (1, 0, 2)),

@@ -45,11 +45,6 @@ def known(model: Model) -> bool:
     return {type(layer) for layer in model.layers} <= KNOWN
 
 
-def coupled(model: Model, key: Array | None) -> bool:
-    """Whether batch normalisation does so."""
-    return model.normalizes and key is not None
-
-
 def footprint(model: Model) -> int:
     """The floats for each image in the largest temporary."""
     return max(*(how.footprint for how, _ in _convolutions(model).values()), 0, *map(math.prod, model.shapes))
@@ -106,7 +101,7 @@ def follow(steps: Sequence[Step], x: Array, precision: str, first: Array | int) 
 
 def _normalize(layer: BatchNorm, step: Step, x: Array) -> Array:
     params = step.stage.params
-    if step.stage.key is None:
+    if step.stage.key is None and not step.moments:
         layer.check_statistics(params)
         return normalize(layer, params, x, step.channels, lax.stop_gradient((params["mean"], params["variance"])))
     return normalize(layer, params, x, step.channels, step.moments or measure(x, step.channels))

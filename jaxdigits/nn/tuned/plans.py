@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.linear import Conv
+from jaxdigits.nn.tuned.products import PANEL
 
 # Orders of the axes of (N, H, W, C). Few channels fill no vector, so they lie outermost, as planes.
 ROWS, PLANES = (1, 2, 0, 3), (3, 1, 2, 0)
@@ -77,6 +78,12 @@ class Plan(NamedTuple):
     def gives(self) -> Shape:
         """The order of the output's axes."""
         return self.takes if self.winograd or self.pool > 1 else ROWS
+
+    @property
+    def planes(self) -> int:
+        """The channels of transformed planes, with zeros up to a whole panel if few are missing."""
+        missing = -self.channels % PANEL
+        return self.channels + missing * (self.winograd and missing * 5 <= self.channels)
 
     @property
     def points(self) -> int:

@@ -16,6 +16,7 @@ from jax.interpreters import ad, batching, mlir
 from jaxdigits.nn.tuned.rows import fence
 
 SMALL = 8  # the ratio of sizes from which a transposition pays
+PANEL, RAGGED = 8, 1.6  # a product is this much slower if its width is no multiple of a panel
 
 Flips = tuple[bool, bool]  # whether each factor is transposed first
 
@@ -35,13 +36,18 @@ def _plain(a: Array, b: Array, precision: str, flips: Flips) -> Array:
 def _arranged(a: Array, b: Array, precision: str, flips: Flips) -> Array:
     """Transpose a small factor in memory, or swap the factors, so that the large one is read as it lies."""
     height, width, depth = a.shape[flips[0] - 2], b.shape[-1 - flips[1]], a.shape[-1 - flips[0]]
-    if flips == (False, True) and height * SMALL <= depth and a.ndim == 2:
+    if flips == (False, True) and height * SMALL <= depth and _packing(height) < _packing(width):
         return fence(_plain(b, a, precision, flips)).mT
     if flips == (True, False) and width * SMALL <= min(height, depth):
         return fence(_plain(_flipped(b, precision), a, precision, (False, False))).mT
     if flips[0] and (height * SMALL <= width or precision != "float32"):
         return _plain(_flipped(a, precision), b, precision, (False, flips[1]))
     return _plain(a, b, precision, flips)
+
+
+def _packing(rows: int) -> float:
+    """The cost of being the right factor, which the library copies into panels."""
+    return rows * (RAGGED if rows % PANEL else 1)
 
 
 def _flipped(x: Array, precision: str) -> Array:

@@ -1,4 +1,4 @@
-"""The forward pass over a batch in blocks. In training, batch normalisation needs all blocks, and so ends a stretch."""
+"""The forward pass over a batch in blocks. A batch normalisation that measures needs them all, and ends a stretch."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,12 +11,14 @@ from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, as_float
 from jaxdigits.nn.normalization import BatchNorm
 from jaxdigits.nn.tuned.elementwise import Moments, measure
-from jaxdigits.nn.tuned.network import Step, coupled, follow, route
+from jaxdigits.nn.tuned.network import Step, follow, route
 from jaxdigits.nn.tuned.rows import KEPT, fence
 
 
-def forward(model: Model, params: Params, blocks: Array, key: Array | None, count: int) -> Array:
-    """The logits of the first `count` images of `blocks` (blocks, size, H, W, C). The rest is padding."""
+def forward(
+    model: Model, params: Params, blocks: Array, key: Array | None, count: int, measuring: bool
+) -> tuple[Array, dict[str, Moments]]:
+    """The logits of the first `count` images of `blocks` (blocks, size, H, W, C), and each layer's measured moments."""
     starts = blocks.shape[1] * np.arange(len(blocks))
     real = starts[:, None] + np.arange(blocks.shape[1]) < count
 
@@ -29,13 +31,14 @@ def forward(model: Model, params: Params, blocks: Array, key: Array | None, coun
 
         return lax.map(each, (x, starts))
 
-    x, steps = blocks, list[Step]()
+    x, steps, found = blocks, list[Step](), {}
     for step in route(model, params, key):
-        if coupled(model, key) and type(step.stage.layer) is BatchNorm:
+        if measuring and type(step.stage.layer) is BatchNorm:
             x = stretch(steps, x)
-            steps, step = [], step._replace(moments=_measure(x, step, real))
+            found[step.stage.name] = _measure(x, step, real)
+            steps, step = [], step._replace(moments=found[step.stage.name])
         steps.append(step)
-    return stretch(steps, x).reshape(-1, model.classes)[:count]
+    return stretch(steps, x).reshape(-1, model.classes)[:count], found
 
 
 def _measure(x: Array, step: Step, real: np.ndarray) -> Moments:
