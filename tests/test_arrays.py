@@ -3,11 +3,13 @@
 import gzip
 import struct
 
+import jax
 import numpy as np
 import pytest
 from scipy.io import savemat
 
 import jaxdigits as jd
+from jaxdigits.data.aligned import aligned
 from jaxdigits.data.fitting import fit_image, fit_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 1), np.uint8)
@@ -155,3 +157,11 @@ def test_floats_a_little_over_one_are_not_read_as_black():
 def test_channels_convert_in_sheets_as_they_do_one_by_one(channels, wanted):
     images = np.random.default_rng(0).integers(256, size=(70, 40, 30, channels), dtype=np.uint8)
     assert np.array_equal(fit_images(images, (40, 30, wanted)), [fit_image(x, (40, 30, wanted)) for x in images])
+
+
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[1:], np.s_[::2]])
+def test_a_cpu_reads_aligned_images_in_place(view):
+    images = aligned(IMAGES[view])
+    np.testing.assert_array_equal(images, IMAGES[view], strict=True)
+    assert aligned(images) is images
+    assert jax.device_put(images, jax.devices("cpu")[0]).unsafe_buffer_pointer() == images.ctypes.data

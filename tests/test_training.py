@@ -29,7 +29,9 @@ def test_the_seed_alone_decides_the_bits(digits, monkeypatch):
     settings = quick(model=model, epochs=12, augmentation=jd.Augmentation(shift=0.1))
     first, other = jd.fit(settings, digits, seed=1), jd.fit(settings, digits, seed=2)
     monkeypatch.setattr(loop, "SECONDS_PER_CALL", 0)  # one step in each call
-    chex.assert_trees_all_equal(jd.fit(settings, digits, seed=1).params, first.params)
+    again = jd.fit(settings, digits, seed=1)
+    chex.assert_trees_all_equal(again.params, first.params)
+    assert again.history == first.history
     assert worst_error(first.params, other.params) > 0.1
 
 

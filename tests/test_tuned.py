@@ -14,6 +14,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdigits as jd
+from jaxdigits.nn.forward import known_platform
 from jaxdigits.nn.tuned import blocks
 
 HEAD = [jd.Flatten(), jd.Dense(3)]
@@ -41,7 +42,7 @@ def batch(request, monkeypatch):
 @example(
     jd.Model((9, 8, 32), [jd.Conv(33, (3, 2), "same", bias=False), jd.MaxPool(), jd.BatchNorm(), jd.Conv(2), *HEAD]), 3
 )
-@example(jd.Model((11, 12, 5), [jd.Conv(5, 9, "same"), jd.MaxPool(), jd.Conv(3, 1), jd.MaxPool(5), *HEAD]), 1)
+@example(jd.Model((11, 12, 5), [jd.Conv(7, 9, "same"), jd.MaxPool(), jd.Conv(3, 1), jd.MaxPool(5), *HEAD]), 1)
 @example(jd.Model((6, 6, 3), [jd.Conv(6, bias=False), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), *HEAD]), 3)
 def test_values_and_gradients_match(model, count):
     arguments = model, jd.init(model, KEY), *random_batch(model, count)
@@ -52,6 +53,7 @@ def test_values_and_gradients_match(model, count):
 def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(training, monkeypatch):
     """The last block is short, and its padding must not count."""
     monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
+    monkeypatch.setattr(blocks, "CORE_FLOATS", 1)
     body = [jd.Conv(5, 2), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), jd.Dropout(0.2), jd.Conv(4, 2), jd.Tanh()]
     model = jd.Model((7, 6, 2), [jd.BatchNorm(), *body, *HEAD, jd.BatchNorm()])
     images, labels = random_batch(model, 37)
@@ -59,6 +61,8 @@ def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(traini
     gradient = jax.value_and_grad(partial(jd.loss, key=key), argnums=(1, 2))
     tuned, plain = (ravel_pytree(gradient(model, params, images, labels, tuned=x))[0] for x in (True, False))
     assert worst_error(tuned, plain) < 1e-4
+    with known_platform("gpu"):
+        assert worst_error(params, jd.update_statistics(model, params, images)) < 1e-4
 
 
 def in_vmap(loss, params, images, labels):

@@ -6,56 +6,15 @@ Each contender has a process of its own, and they take turns. Nothing is downloa
 import argparse
 import json
 import random
-import statistics
 import sys
 import tempfile
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 import report
-from processes import Missing, Worker, start
-from rows import NAMES, Contender, Row, rows
-
-FAR_BEHIND = 1.6  # a peer this much slower than the best of its precision is timed only twice
-
-
-def measure(row: Row, pythons: dict[str, str], common: dict) -> dict:
-    """`pythons` maps versions of JAX to interpreters. The peers run in this one."""
-    entries = [
-        {"name": contender.name, "jax": version, "seconds": [], "accuracy": [], "of": contender, "python": python}
-        for contender in row.contenders
-        for version, python in (pythons.items() if contender.ours else [(None, sys.executable)])
-    ]
-    with ExitStack() as stack:
-        running = [(entry, start(entry.pop("python"), entry["of"], common)) for entry in entries]
-        for entry, process in running:
-            stack.enter_context(closing(process))
-            try:
-                process.warm_up()
-            except Missing as error:
-                entry["missing"] = str(error)
-        for turn in range(row.repeats):
-            for entry, process in running:
-                if "missing" not in entry and not (turn > 1 and far_behind(entry, entries)):
-                    seconds, accuracy = process.time(seed=turn)
-                    entry["seconds"].append(seconds / (entry["of"].task["steps"] if row.each else 1))
-                    entry["accuracy"] += [accuracy] * (accuracy is not None)
-    for entry, process in running:
-        del entry["of"]
-        entry["megabytes"] = process.megabytes
-    return {"title": row.title, "entries": entries, "comparisons": [each._asdict() for each in row.comparisons]}
-
-
-def far_behind(entry: dict, entries: list[dict]) -> bool:
-    def kind(contender: Contender) -> tuple:
-        return contender.ours, contender.task.get("precision")
-
-    rivals = [
-        statistics.median(each["seconds"])
-        for each in entries
-        if each["seconds"] and kind(each["of"]) == kind(entry["of"])
-    ]
-    return not entry["of"].ours and min(entry["seconds"]) > FAR_BEHIND * min(rivals)
+from processes import Worker
+from race import measure
+from rows import NAMES, Contender, rows
 
 
 def ask(python: str, function: str, **task: object) -> dict:

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 from itertools import pairwise
+from pathlib import Path
 
 import typer
 
@@ -32,6 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115  (None if the shell closed it)
     gc.set_threshold(1_000_000)  # importing and tracing make many objects, and little garbage
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:

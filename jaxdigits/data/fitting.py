@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from jaxdigits.data.aligned import aligned_empty
 from jaxdigits.errors import InputError
 
 Shape = tuple[int, ...]
@@ -33,7 +34,7 @@ def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
     if images.shape[1:] == shape:
         return images
     if images.shape[1:3] == shape[:2] and {images.shape[3], shape[2]} == {1, 3}:
-        fitted, step = np.empty((len(images), *shape), np.uint8), -(-SHEET_PIXELS // (shape[0] * shape[1]))
+        fitted, step = aligned_empty((len(images), *shape), np.uint8), -(-SHEET_PIXELS // (shape[0] * shape[1]))
         for start in range(0, len(images), step):  # only the channels change, so many convert as one picture
             sheet = images[start : start + step].reshape(-1, *images.shape[2:])
             fitted[start : start + step] = fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)

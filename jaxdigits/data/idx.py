@@ -1,19 +1,21 @@
 """The IDX files of MNIST and its relatives, gzipped or not."""
 
-import gzip
 import math
 import re
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
+from isal import igzip
+from isal.igzip_lib import IsalError
 
+from jaxdigits.data.aligned import aligned_empty
 from jaxdigits.data.found import DEFLATE_RATIO, SMALLEST_MAP, Found, check_size
 from jaxdigits.errors import InputError
 
 NAME = re.compile(r"(?P<stem>.*?)[-_.]?(?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?", re.IGNORECASE)
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+PIECE = 2**18  # the bytes that are unzipped at once
 
 
 def holds_labels(path: Path) -> bool:
@@ -40,7 +42,7 @@ def read_idx(path: Path) -> Found:
 def _array(path: Path) -> np.ndarray:
     with path.open("rb") as raw:
         zipped = raw.peek(2)[:2] == b"\x1f\x8b"  # by content, since browsers unzip and keep the name
-        file = gzip.GzipFile(fileobj=raw) if zipped else raw
+        file = igzip.IGzipFile(fileobj=raw) if zipped else raw
         try:
             zero, code, rank = struct.unpack(">HBB", file.read(4))
             if zero or code not in DTYPES or not 1 <= rank <= 4:
@@ -55,8 +57,10 @@ def _array(path: Path) -> np.ndarray:
             if not zipped and dtype == np.uint8 and SMALLEST_MAP <= size == path.stat().st_size - raw.tell():
                 return np.memmap(path, dtype, "r", raw.tell(), shape)
             check_size(shape, dtype.itemsize, path)
-            if len(body := file.read(size + 1)) != size:
+            values = aligned_empty(shape, dtype)
+            body = values.ravel().view(np.uint8).data
+            if sum(file.readinto(body[at : at + PIECE]) for at in range(0, size, PIECE)) != size or file.read(1):
                 raise mismatch
-        except (struct.error, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        except (struct.error, EOFError, IsalError, igzip.BadGzipFile) as error:  # type: ignore[misc]
             raise InputError(f"{path} is cut off or damaged: {error}.") from None
-    return np.frombuffer(body, dtype).reshape(shape)
+    return values

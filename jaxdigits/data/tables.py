@@ -1,7 +1,6 @@
 """CSV and TSV files with one image in each row: from the text to a grid of cells."""
 
 import csv
-import gzip
 import re
 from collections import defaultdict
 from itertools import count, zip_longest
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from isal import igzip
 
 from jaxdigits.data import columns
 from jaxdigits.data.columns import is_number
@@ -69,9 +69,9 @@ def _lines(path: Path) -> list[Line]:
     check_size([path.stat().st_size], 1, path)
     zipped = path.suffix.lower() == ".gz"
     if zipped and path.stat().st_size * DEFLATE_RATIO > LARGEST_DATA:
-        with gzip.open(path) as content:  # measured without being kept
+        with igzip.open(path) as content:  # measured without being kept
             check_size([content.seek(LARGEST_DATA + 1)], 1, path)
-    with (gzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
+    with (igzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
         return [Line(n, text.rstrip("\n")) for n, text in enumerate(file, 1) if text.strip(SEPARATORS + '"\n')]
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxdigits.data.aligned import aligned
 from jaxdigits.data.dataset import Split
 from jaxdigits.data.fitting import Shape, fit_images
 from jaxdigits.training.calls import ROWS
@@ -64,7 +65,7 @@ class Resident(Feed):
         super().__init__(tables, split, shape, team)
         self.whole = self.table.per_epoch == 1
         chosen = self._take(self.table.members) if self.whole else split
-        self.arrays = team.put((fit_images(chosen.images, shape), chosen.labels))
+        self.arrays = team.put((aligned(fit_images(chosen.images, shape)), chosen.labels))
 
     def portion(self, first: int, count: int) -> Portion:
         steps = range(first, first + count)

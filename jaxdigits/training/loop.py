@@ -1,6 +1,5 @@
 """The one training loop: compiled calls, the records between them, and the reasons to stop."""
 
-import math
 import threading
 import time
 from collections.abc import Callable
@@ -107,7 +106,7 @@ class Loop:
             if not finite.all():
                 return self._retreat(earlier, before.step + int(finite.argmin()) - 1)
             earlier = before
-            pace = min(math.ceil(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began)), ROWS)
+            pace = min(1 + int(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began)), ROWS)
             history, recording = self.at.histories[0], not self.at.seen
             loss, accuracy = (
                 (history[-1]["loss"], history[-1]["accuracy"])

@@ -1,6 +1,5 @@
 """The optimisers that recipes name, as optax transformations."""
 
-import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -33,8 +32,8 @@ class Optimizer:
 
     def __post_init__(self) -> None:
         check_choice("optimizer", self.kind, ("sgd", "adam", "muon"))
-        if not (0 <= self.momentum < 1 and 0 <= self.weight_decay < math.inf and 0 <= self.adam_ratio < math.inf):
-            raise SettingError(f"Momentum must be in [0, 1), and the other numbers zero or more: {self}.")
+        if not (0 <= self.momentum < 1 and 0 <= self.weight_decay <= 1e9 and 0 <= self.adam_ratio <= 1e9):
+            raise SettingError(f"Momentum must be in [0, 1), and the other numbers from 0 to 1e9: {self}.")
 
     def build(self, rate: Array | float, head: str) -> optax.GradientTransformation:
         """The transformation at one `rate`, on which its state does not depend. `head` names the last layer."""

@@ -23,7 +23,7 @@ def first_max(x: Array) -> Array:
 def _first_max_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = primals, tangents
     y = first_max(x)
-    winner = np.int8(0)  # one byte for each output is all that the backward pass keeps
+    winner = jnp.int8(0)  # one byte for each output is all that the backward pass keeps
     for candidate in reversed(range(len(x) - 1)):
         winner = (x[candidate] != y).astype(np.int8) * (winner + 1)
     chosen = np.arange(len(x), dtype=np.int8)[:, None] == checkpoint_name(fence(winner), KEPT)[None]
