@@ -12,25 +12,27 @@ from jax import Array
 from jaxdigits.nn.forward import apply
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
+from jaxdigits.nn.tuned.network import known
 
 SIZES = (1, 16, 128, 512, 1024)
 MOST_CALLS = 4  # beyond that, the next size is used
-LARGEST_ON_CPU, MOST_THREADS = 512, 8
+LARGEST_IN_BLOCKS, LARGEST_WHOLE = 512, 128  # on a CPU, where only known layers run in blocks
+MOST_THREADS = 8
 
 Result = TypeVar("Result")
 
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
     """(N, classes) in evaluation mode. For one image, the plain path compiles sooner and is as quick."""
-    return in_batches(lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
+    return in_batches(model, lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
 
 
-def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
+def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np.ndarray) -> np.ndarray:
     """Join the results for batches of one size, the last filled up with zeros.
 
     On a CPU each core takes whole batches, which keeps a batch in that core's cache.
     """
-    size = batch_size(len(images))
+    size = batch_size(model, len(images))
 
     def result(start: int) -> np.ndarray:
         batch = images[start : start + size]
@@ -45,10 +47,10 @@ def in_batches(function: Callable[[np.ndarray], Array], images: np.ndarray) -> n
         return np.concatenate([*pool.map(with_settings(result), starts)])[: len(images)]
 
 
-def batch_size(count: int) -> int:
+def batch_size(model: Model, count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MOST_CALLS * size), SIZES[-1])
-    return min(size, LARGEST_ON_CPU) if _on_cpu() else size
+    return min(size, LARGEST_IN_BLOCKS if known(model) else LARGEST_WHOLE) if _on_cpu() else size
 
 
 def _on_cpu() -> bool:

@@ -71,7 +71,7 @@ class Cohort:
         if len(params) == 1:
             return batched.logits(self.model, params[0], images)[None]
         stack = jax.device_put(_stacked(params))
-        return batched.in_batches(partial(_apply_stack, self.model, stack), images).swapaxes(0, 1)
+        return batched.in_batches(self.model, partial(_apply_stack, self.model, stack), images).swapaxes(0, 1)
 
     def scores(self, params: Sequence[Params], splits: Iterable[Split]) -> list[list[float]]:
         """Each member's loss, without L2 terms, and its accuracy."""

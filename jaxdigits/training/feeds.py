@@ -62,10 +62,10 @@ class Resident(Feed):
     """All images stay on the device."""
 
     def __init__(self, tables: Sequence[Timetable], split: Split, shape: Shape, team: Team) -> None:
-        super().__init__(tables, split, shape, team)
+        super().__init__(tables, Split(aligned(fit_images(split.images, shape)), split.labels), shape, team)
         self.whole = self.table.per_epoch == 1
-        chosen = self._take(self.table.members) if self.whole else split
-        self.arrays = team.put((aligned(fit_images(chosen.images, shape)), chosen.labels))
+        chosen = self.split.take(self.table.members) if self.whole else self.split
+        self.arrays = team.put((chosen.images, chosen.labels))
 
     def portion(self, first: int, count: int) -> Portion:
         steps = range(first, first + count)

@@ -76,7 +76,6 @@ class Loop:
         """Compile the steps. If that takes time, an idle core compiles the statistics and the scoring of `unseen`."""
         self.cohort, self.table, self.validation = cohort, cohort.feed.table, validation
         self.at = Position(0, cohort.state, np.zeros((cohort.size, 2)), 0, [[] for _ in range(cohort.size)])
-
         compiled = threading.Event()
 
         def rehearse() -> None:
@@ -84,7 +83,7 @@ class Loop:
                 return
             params = self.params()
             if unseen:
-                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(len(unseen))])
+                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(cohort.model, len(unseen))])
 
         with ThreadPoolExecutor(1) as pool:
             rehearsal = pool.submit(with_settings(rehearse))
