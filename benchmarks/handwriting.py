@@ -20,7 +20,7 @@ from PIL import Image, ImageChops, ImageFilter, ImageOps
 import jaxdigits as jd
 
 PHOTO = 4000, 3000
-Cases = Iterator[tuple[Path, str]]
+type Cases = Iterator[tuple[Path, str]]
 
 
 def files(name: str) -> Cases:

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from pathlib import Path
 

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np

@@ -5,7 +5,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from helpers import KEY, models
 from hypothesis import given, settings
@@ -21,11 +20,16 @@ def fresh(model):
     return jd.Classifier(model, params, tuple(map(str, range(model.classes))), temperature=0.5), images
 
 
-def check_onnx(model, path):
+@pytest.fixture(scope="module")
+def runtime():
+    return pytest.importorskip("onnxruntime")
+
+
+def check_onnx(runtime, model, path):
     classifier, images = fresh(model)
     jd.export(classifier, path)
     onnx.checker.check_model(path, full_check=True)
-    session, expected = onnxruntime.InferenceSession(path), jd.apply(model, classifier.params, images, tuned=False)
+    session, expected = runtime.InferenceSession(path), jd.apply(model, classifier.params, images, tuned=False)
     for count in (1, 3):
         logits, probabilities = session.run(["logits", "probabilities"], {"images": images[:count]})
         np.testing.assert_allclose(logits, expected[:count], atol=1e-4)
@@ -33,14 +37,14 @@ def check_onnx(model, path):
 
 
 @pytest.mark.parametrize("name", [*NETWORKS, "auto"])
-def test_onnx_runtime_agrees_on_every_network(name, tmp_path):
-    check_onnx(network((20, 36, 3)) if name == "auto" else jd.get_model(name), tmp_path / "m.onnx")
+def test_onnx_runtime_agrees_on_every_network(runtime, name, tmp_path):
+    check_onnx(runtime, network((20, 36, 3)) if name == "auto" else jd.get_model(name), tmp_path / "m.onnx")
 
 
 @settings(max_examples=5)
 @given(models())
-def test_onnx_runtime_agrees_on_any_network(tmp_path_factory, model):
-    check_onnx(model, tmp_path_factory.mktemp("onnx") / "m.onnx")
+def test_onnx_runtime_agrees_on_any_network(runtime, tmp_path_factory, model):
+    check_onnx(runtime, model, tmp_path_factory.mktemp("onnx") / "m.onnx")
 
 
 def test_the_command_writes_both_forms_with_a_free_batch_size(cli):
@@ -52,7 +56,7 @@ def test_the_command_writes_both_forms_with_a_free_batch_size(cli):
         np.testing.assert_allclose(
             function.call(images[:count])[1], classifier.probabilities(images)[:count], atol=1e-4
         )
-    notes = onnxruntime.InferenceSession("m.onnx").get_modelmeta().custom_metadata_map
+    notes = {entry.key: entry.value for entry in onnx.load("m.onnx").metadata_props}
     assert json.loads(notes["class_names"]) == list(classifier.class_names)
     assert cli("export", "--out", "m.zip").status == 2
 

@@ -4,7 +4,7 @@ import gzip
 import json
 import os
 import threading
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from PIL import Image
 
 import jaxdigits as jd
 from jaxdigits.data import found, tables
-from jaxdigits.data.folders import name_fingerprints
 from jaxdigits.recognition import paper
 from jaxdigits.recognition.inputs import through_ink
 
@@ -66,13 +65,6 @@ def test_pictures_with_equal_names_and_sizes_are_told_apart(fresh, tmp_path):
     model = replace(fresh, training={"pool": {"trained": ids[3:], "held_out": ids[:3]}})
     assert [jd.evaluate(model, each).count for each in (data, others)] == [3, 20]
     assert jd.predict(model, iter(data.train.files)).labels == jd.predict(model, data.train.images).labels
-
-
-def test_an_earlier_model_still_knows_its_pool_by_name_and_size(fresh, tmp_path):
-    data = jd.load_data(write_pictures(tmp_path, {f"{i % 2}/{i}.bmp": IMAGES[i] for i in range(4)}))
-    ids = name_fingerprints(data.train.files).tolist()
-    assert ids[0] == 3367341077  # of 0.bmp, with 1,862 bytes
-    assert jd.evaluate(replace(fresh, training={"pool": {"trained": ids[1:], "held_out": ids[:1]}}), data).count == 1
 
 
 def test_a_folder_called_mnist_is_not_taken_for_the_known_data(tmp_path, monkeypatch):

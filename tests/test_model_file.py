@@ -1,7 +1,7 @@
 import json
 import os
 import pickle
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import chex

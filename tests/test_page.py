@@ -5,7 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from copy import replace
 
 import pytest
 from drawings import STROKES, photographed, row

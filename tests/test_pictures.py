@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 from drawings import STROKES, painted, photographed, strokes
 from PIL import Image, ImageDraw, ImageOps
@@ -131,6 +132,12 @@ def test_a_turned_heic_is_read_upright(ready):
     path = Path(__file__).parent / "files" / "seven-turned.heic"
     assert pictures.read_picture(path, 999).shape == (*pictures.picture_size(path), 3) == (160, 128, 3)
     assert jd.predict(ready, path).labels == ["7"]
+
+
+def test_a_heic_is_read_at_full_size_and_not_from_its_thumbnail(tmp_path):
+    pillow_heif.from_pillow(strokes().convert("RGB")).save(tmp_path / "a.heic", thumbnails=[64])
+    assert pillow_heif.open_heif(tmp_path / "a.heic").info["thumbnails"] == [64]
+    assert pictures.read_picture(tmp_path / "a.heic", 32).shape == (280, 280, 3)
 
 
 @pytest.mark.parametrize(

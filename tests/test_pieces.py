@@ -1,6 +1,6 @@
 """The parts for research pipelines: the pure step, own optimisers and losses, batches, features and fine-tuning."""
 
-from dataclasses import replace
+from copy import replace
 
 import chex
 import jax
@@ -21,7 +21,7 @@ def doubled(model, params, images, labels, key):
 @pytest.mark.parametrize("options", [{}, {"manual": True}, {"loss": doubled}])
 def test_a_step_is_gradient_descent_with_the_step_folded_into_the_key(options):
     params, batch, optimizer = jd.init(TINY, KEY), random_batch(TINY, 6), optax.sgd(0.1)
-    state = jd.init_state(params, optimizer)._replace(step=jnp.int32(7))
+    state = replace(jd.init_state(params, optimizer), step=jnp.int32(7))
     after, metrics = jax.jit(lambda state: jd.train_step(TINY, optimizer, state, *batch, key=KEY, **options))(state)
     value, grads = jax.value_and_grad(options.get("loss", jd.loss), 1)(
         TINY, params, *batch, key=jax.random.fold_in(KEY, 7)

@@ -1,7 +1,7 @@
 """The ready-made model, calibration, and rows of digits."""
 
 import json
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np

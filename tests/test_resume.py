@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 from types import SimpleNamespace
 

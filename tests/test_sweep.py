@@ -1,6 +1,6 @@
 import csv
 import json
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 
 import numpy as np

@@ -6,14 +6,14 @@ from PIL import Image
 
 import jaxdigits as jd
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="array_record has no Windows build")
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), np.uint8)
 
 
 @pytest.fixture(scope="module")
 def prepared(tmp_path_factory):
     """A real TFDS set, prepared on disk."""
-    import tensorflow_datasets as tfds
+    pytest.importorskip("array_record")
+    tfds = pytest.importorskip("tensorflow_datasets")
 
     class Shapes(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
@@ -56,5 +56,6 @@ def test_emnist_is_swapped_once(prepared, monkeypatch):
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow_datasets", None)
-    with pytest.raises(jd.InputError, match=r"pip install .*\[tfds\]"):
+    with pytest.raises(jd.InputError, match=r"pip install .*\[tfds\]") as caught:
         jd.load_data("tfds:mnist")
+    assert ("with Python 3.14" in str(caught.value)) == (sys.version_info >= (3, 15))

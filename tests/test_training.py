@@ -1,4 +1,4 @@
-from dataclasses import replace
+from copy import replace
 
 import chex
 import jax
@@ -223,4 +223,4 @@ def test_a_whole_training_call_lowers_for_accelerators(platform):
     traced = calls.compiled(calls.advance, platform).trace(method, chosen.model, state, *data, KEY, agenda)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
     assert "stablehlo.convolution" in text
-    assert "inlineable" not in text
+    assert "optimization_barrier" not in text

@@ -139,7 +139,7 @@ def test_each_platform_lowers_to_its_own_path(platform, convolves):
     step = jax.jit(jax.grad(partial(jd.loss, key=KEY), argnums=1))
     lowered = step.trace(SMALL, jd.init(SMALL, KEY), *random_batch(SMALL, 2)).lower(lowering_platforms=(platform,))
     text = lowered.as_text()
-    assert ("stablehlo.convolution" in text, "inlineable" in text) == (convolves, not convolves)
+    assert ("stablehlo.convolution" in text, "optimization_barrier" in text) == (convolves, not convolves)
 
 
 def test_a_subclass_of_a_known_layer_runs_its_own_forward():

@@ -6,7 +6,6 @@ Each contender has a process of its own, and they take turns. Nothing is downloa
 import argparse
 import json
 import random
-import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -16,15 +15,8 @@ from processes import Worker
 from race import measure
 from rows import NAMES, Contender, rows
 
-
-def ask(python: str, function: str, **task: object) -> dict:
-    with closing(Worker(python, Contender("", f"ours.{function}", task), {})) as worker:
-        return worker.receive()
-
-
 parser = argparse.ArgumentParser("python benchmarks/speed", description=__doc__)
 parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(NAMES)}; by default, all")
-parser.add_argument("--also", action="append", default=[], metavar="PYTHON", help="an environment with another JAX")
 parser.add_argument("--svhn", help="a folder with SVHN's .mat files; without it, random images stand in")
 parser.add_argument("--draw", type=int, default=random.randrange(10**6), help="the seed of the drawn networks")
 parser.add_argument(
@@ -35,8 +27,9 @@ if unknown := set(options.rows) - set(NAMES):
     parser.error(f"unknown rows: {', '.join(unknown)}")
 
 with tempfile.TemporaryDirectory() as folder:
-    machine = ask(sys.executable, "prepare", folder=folder, svhn=options.svhn, draw=options.draw)
-    pythons = {ask(python, "version")["jax"]: python for python in [sys.executable, *options.also]}
+    task = {"folder": folder, "svhn": options.svhn, "draw": options.draw}
+    with closing(Worker(Contender("", "ours.prepare", task), {})) as worker:
+        machine = worker.receive()
     path = options.out / f"{machine['device']}.json"
     earlier = json.loads(path.read_text("utf-8")) if options.rows and path.exists() else {}
     results = earlier["rows"] if earlier.get("machine") == machine else {}
@@ -44,6 +37,6 @@ with tempfile.TemporaryDirectory() as folder:
         if name in (options.rows or NAMES):
             results[name] = []
             for row in group:
-                results[name].append(measure(row, pythons, {"folder": folder, "device": machine["device"]}))
+                results[name].append(measure(row, {"folder": folder, "device": machine["device"]}))
                 print(report.details(results[name][-1]), flush=True)
             report.write({"machine": machine, "rows": {each: results[each] for each in NAMES if each in results}}, path)

@@ -11,20 +11,12 @@ LEFT_OUT = ("Step of", "own loop", "one image")
 
 results = json.loads((path := Path(sys.argv[1])).read_text("utf-8"))
 shown = [each for each in ratios(results) if not any(words in each.title for words in LEFT_OUT)]
-versions = list(dict.fromkeys(version for each in shown for version in each.ratios))
 figure = Figure((9, 1.2 + 0.33 * len(shown)), layout="constrained")
 axes = figure.subplots()
-for number, version in enumerate(versions):
-    places = [place + 0.8 * (number + 0.5) / len(versions) - 0.4 for place in range(len(shown))]
-    gains = [each.ratios.get(version, 0) for each in shown]
-    axes.bar_label(
-        axes.barh(places, gains, 0.8 / len(versions), label=f"JAX {version}"), fmt="%.1fx", padding=2, size=8
-    )
+axes.bar_label(axes.barh(range(len(shown)), [each.gain for each in shown], 0.7), fmt="%.1fx", padding=2, size=8)
 axes.axvline(1, color="black", linewidth=0.8)
 axes.set_yticks(range(len(shown)), [each.title.replace("`", "") for each in shown])
 axes.set_xlabel(f"Times as fast as the fastest peer, on {results['machine']['hardware']}")
-axes.set_ylim(len(shown) + 0.1, -1)
+axes.set_ylim(len(shown) - 0.4, -0.6)
 axes.spines[["top", "right"]].set_visible(False)
-if versions:
-    axes.legend(frameon=False, loc="lower right")
 figure.savefig(path.with_suffix(".png"), dpi=100)

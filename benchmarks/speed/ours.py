@@ -17,7 +17,7 @@ from tasks import Task, Timed
 import jaxdigits as jd
 from jaxdigits.storage import architecture
 
-PACKAGES = ("torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
+PACKAGES = ("jax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
 
 
 def recipe(task: Task) -> Timed:
@@ -61,10 +61,6 @@ def predict(task: Task) -> Timed:
             jd.predict(classifier, images)
 
     return run
-
-
-def version(_: Task) -> dict:
-    return {"jax": jax.__version__}
 
 
 def prepare(task: Task) -> dict:

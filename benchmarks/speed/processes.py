@@ -45,9 +45,9 @@ class Child:
 class Worker(Child):
     """A warm process, which runs its task whenever it is sent a seed."""
 
-    def __init__(self, python: str, contender: Contender, common: dict) -> None:
+    def __init__(self, contender: Contender, common: dict) -> None:
         task = json.dumps(common | contender.task)
-        super().__init__([python, str(HERE / "worker.py"), contender.function, task], contender.ours)
+        super().__init__([sys.executable, str(HERE / "worker.py"), contender.function, task], contender.ours)
 
     def receive(self) -> Any:
         if not (line := self.process.stdout.readline()):
@@ -65,8 +65,8 @@ class Worker(Child):
 class Whole:
     """A new process for each run, timed from start to exit."""
 
-    def __init__(self, python: str, contender: Contender, common: dict) -> None:
-        self.python, self.contender, self.common, self.megabytes = python, contender, common, None
+    def __init__(self, contender: Contender, common: dict) -> None:
+        self.contender, self.common, self.megabytes = contender, common, None
         self.cache = tempfile.mkdtemp(dir=common["folder"])
 
     def warm_up(self) -> None:
@@ -81,7 +81,7 @@ class Whole:
             words = [word.format(seed=seed, out=Path(scratch, "run")) for word in contender.task["words"]]
         began = time.perf_counter()
         cache = scratch if contender.task.get("cold") else self.cache
-        child = Child([self.python, *words], contender.ours, JAXDIGITS_CACHE=cache)
+        child = Child([sys.executable, *words], contender.ours, JAXDIGITS_CACHE=cache)
         output = child.process.stdout.read()
         if child.close():
             raise child.failure()
@@ -93,5 +93,5 @@ class Whole:
         pass
 
 
-def start(python: str, contender: Contender, common: dict) -> Worker | Whole:
-    return (Whole if contender.whole else Worker)(python, contender, common)
+def start(contender: Contender, common: dict) -> Worker | Whole:
+    return (Whole if contender.whole else Worker)(contender, common)

@@ -1,7 +1,6 @@
 """One row: its contenders warm up together, and then take turns."""
 
 import statistics
-import sys
 from contextlib import ExitStack, closing
 
 from processes import Missing, start
@@ -11,15 +10,10 @@ FAR_BEHIND = 1.6  # a peer this much slower than the best of its precision is ti
 REPEATS_ON_ACCELERATORS = 3
 
 
-def measure(row: Row, pythons: dict[str, str], common: dict) -> dict:
-    """`pythons` maps versions of JAX to interpreters. The peers run in this one."""
-    entries = [
-        {"name": contender.name, "jax": version, "seconds": [], "accuracy": [], "of": contender, "python": python}
-        for contender in row.contenders
-        for version, python in (pythons.items() if contender.ours else [(None, sys.executable)])
-    ]
+def measure(row: Row, common: dict) -> dict:
+    entries = [{"name": each.name, "seconds": [], "accuracy": [], "of": each} for each in row.contenders]
     with ExitStack() as stack:
-        running = [(entry, start(entry.pop("python"), entry["of"], common)) for entry in entries]
+        running = [(entry, start(entry["of"], common)) for entry in entries]
         for entry, process in running:
             stack.enter_context(closing(process))
             try:

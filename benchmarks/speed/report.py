@@ -5,37 +5,30 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
+from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
 
 
 class Ratio(NamedTuple):
-    """The median seconds of the fastest on each side. `ours` and `ratios` are by version of JAX."""
+    """The median seconds of the fastest on each side, and the median over the rounds of theirs over ours."""
 
     title: str
-    target: float | None
     peer: str
     theirs: float
-    ours: dict[str, float]
-    ratios: dict[str, float]
+    ours: float
+    gain: float
 
 
 def ratios(results: dict) -> Iterator[Ratio]:
     for row in (row for group in results["rows"].values() for row in group):
-        medians = {(e["name"], e["jax"]): statistics.median(e["seconds"]) for e in row["entries"] if e["seconds"]}
-
-        def fastest(names: list[str], version: str, medians: dict = medians) -> tuple[float, str] | None:
-            return min(
-                ((t, name) for (name, jax), t in medians.items() if name in names and jax in (None, version)),
-                default=None,
-            )
-
-        versions = list(dict.fromkeys(jax for _, jax in medians if jax))
+        seconds = {entry["name"]: entry["seconds"] for entry in row["entries"] if entry["seconds"]}
+        medians = {name: statistics.median(times) for name, times in seconds.items()}
         for each in row["comparisons"]:
-            if peer := fastest(each["theirs"], versions[0]):
-                ours = {version: fastest(each["ours"], version)[0] for version in versions}
-                gains = {version: fastest(each["theirs"], version)[0] / ours[version] for version in versions}
-                yield Ratio(each["title"], each["target"], peer[1], peer[0], ours, gains)
+            ours, peer = (min(medians.keys() & each[side], key=medians.get, default="") for side in ("ours", "theirs"))
+            if peer:
+                gain = statistics.median(map(truediv, seconds[peer], seconds[ours], strict=False))
+                yield Ratio(each["title"], peer, medians[peer], medians[ours], gain)
 
 
 def duration(*seconds: float) -> str:
@@ -53,7 +46,7 @@ def details(row: dict) -> str:
     scored = any(entry["accuracy"] for entry in row["entries"])
     lines = [["Contender", "Time", "Runs", "Peak memory", *["Mean accuracy"] * scored]]
     for entry in row["entries"]:
-        cells = [entry["name"] + (f", JAX {entry['jax']}" if entry["jax"] else "")]
+        cells = [entry["name"]]
         if "missing" in entry:
             cells.append(f"Missing: `{entry['missing']}`")
         else:
@@ -64,19 +57,11 @@ def details(row: dict) -> str:
 
 
 def summary(results: dict) -> str:
-    found = list(ratios(results))
-    versions = list(dict.fromkeys(version for each in found for version in each.ours))
-    lines = [["Row", "Fastest peer", *(f"jaxdigits on JAX {version}" for version in versions), "Target"]]
-    for each in found:
-        cells = {
-            version: f"{duration(each.ours[version])}, {gain:.2f}x" + ", **short**" * (gain < (each.target or 0))
-            for version, gain in each.ratios.items()
-        }
-        target = f"{each.target:.2g}x" if each.target else ""
-        lines.append(
-            [each.title, f"{each.peer}: {duration(each.theirs)}", *(cells.get(x, "") for x in versions), target]
-        )
-    return table(*lines)
+    lines = [
+        [each.title, f"{each.peer}: {duration(each.theirs)}", duration(each.ours), f"{each.gain:.2f}x"]
+        for each in ratios(results)
+    ]
+    return table(["Row", "Fastest peer", "jaxdigits", "Times as fast"], *lines)
 
 
 def write(results: dict, path: Path) -> None:

@@ -1,6 +1,7 @@
-"""The benchmark's rows: who runs what, and which ratios are published against which targets."""
+"""The benchmark's rows: who runs what, and which ratios are published."""
 
 import json
+from copy import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,12 +25,11 @@ class Contender(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """The time of the fastest of `theirs` over that of the fastest of `ours` should reach `target`."""
+    """The time of the fastest of `theirs` over that of the fastest of `ours`."""
 
     title: str
     ours: list[str]
     theirs: list[str]
-    target: float | None
 
 
 class Row(NamedTuple):
@@ -77,22 +77,22 @@ def _names(contenders: list[Contender], containing: str = "") -> list[str]:
     return [each.name for each in contenders if containing in each.name]
 
 
-def _against(title: str, ours: Contender, peers: list[Contender], target: float, **more: int) -> Row:
-    return Row(title, [ours, *peers], [Comparison(title, [ours.name], _names(peers), target)], **more)
+def _against(title: str, ours: Contender, peers: list[Contender], each: bool = False) -> Row:
+    return Row(title, [ours, *peers], [Comparison(title, [ours.name], _names(peers))], each)
 
 
 def _mnist(record: dict, precisions: list[str]) -> Row:
     ours = Contender(FIT, "ours.recipe", {"data": "mnist", "scored": True})
-    return _against("MNIST to 99%, warm", ours, _peers(record, precisions), 4)
+    return _against("MNIST to 99%, warm", ours, _peers(record, precisions))
 
 
 def _process(record: dict) -> Row:
     words = ["train.py", "--seed", "{seed}", "--out", "{out}", "--json"]
     peer = Contender(f"PyTorch, {record['precision']}", "peer_torch.train", record, whole=True)
-    caches = {"empty": 1.5, "filled": 3}
+    caches = "empty", "filled"
     ours = [Contender(f"jaxdigits, {x} cache", "", {"words": words, "cold": x == "empty"}, whole=True) for x in caches]
     title = "MNIST to 99%, whole process"
-    ratios = [Comparison(f"{title}, {x} cache", _names(ours, x), [peer.name], caches[x]) for x in caches]
+    ratios = [Comparison(f"{title}, {x} cache", _names(ours, x), [peer.name]) for x in caches]
     return Row(title, [*ours, peer], ratios)
 
 
@@ -100,7 +100,7 @@ def _svhn(precision: str, real: bool) -> Row:
     task = {"data": "svhn", "scored": True}
     peers = _torch(task | {"model": "muon", "method": "muon", "batch": 256, "steps": 573}, [precision])
     title = "SVHN to 94%, warm" if real else "The SVHN recipes on random images, warm"
-    return _against(title, Contender(FIT, "ours.recipe", task), peers, 2, repeats=3)
+    return _against(title, Contender(FIT, "ours.recipe", task), peers)
 
 
 def _steps(name: str, precisions: list[str]) -> Row:
@@ -110,31 +110,31 @@ def _steps(name: str, precisions: list[str]) -> Row:
     manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task | {"steps": STEPS[name] // FEWER})
     peers = _peers(task, precisions)
     ratios = [
-        Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32"), 2),
-        Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers), 1),
-        Comparison(f"`{name}` step, own loop against `fit`", [LOOP], [FIT], 1 / 1.2),
+        Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32")),
+        Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers)),
+        Comparison(f"`{name}` step, own loop against `fit`", [LOOP], [FIT]),
     ]
-    return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, each=True, repeats=5)
+    return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, each=True)
 
 
 def _mini_batch() -> Row:
     task = {"model": "mlp", "data": "mnist", "method": "adam", "batch": 256, "steps": 3760, "scored": True}
     peers = _peers(task, ["float32"])
     title = "`mlp`, 16 epochs in mini-batches"
-    ratio = Comparison(title, [FIT], _names(peers, "PyTorch"), 4)
-    return Row(title, [Contender(FIT, "ours.fit", task), *peers], [ratio], repeats=5)
+    ratio = Comparison(title, [FIT], _names(peers))
+    return Row(title, [Contender(FIT, "ours.fit", task), *peers], [ratio])
 
 
 def _full_batch() -> Row:
     task = {"model": "mlp", "data": "mnist", "batch": 60_000, "steps": 100}
     peer = Contender("NumPy, float32", "peer_numpy.train", task)
-    return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], 2, each=True, repeats=3)
+    return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], each=True)
 
 
 def _drawn(draw: int, title: str, **task: int) -> Row:
     peers, ours = _torch(task, ["float32"]), Contender(FIT, "ours.fit", task)
-    row = _against(f"Step of {title}", ours, peers, 1, each=True, repeats=5)
-    return row._replace(title=f"{row.title} (`--draw {draw}`)")
+    row = _against(f"Step of {title}", ours, peers, each=True)
+    return replace(row, title=f"{row.title} (`--draw {draw}`)")
 
 
 def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
@@ -145,8 +145,8 @@ def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
     ]
     peers = [*_torch(task, precisions, "predict"), Contender("ONNX Runtime, float32", "peer_onnx.predict", task)]
     ratios = [
-        Comparison(f"{title}, float32", [FIT], _names(peers, "PyTorch, float32"), 1 if batch > 1 else None),
-        Comparison(f"{title}, against ONNX Runtime", [FIT], _names(peers, "ONNX"), None),
+        Comparison(f"{title}, float32", [FIT], _names(peers, "PyTorch, float32")),
+        Comparison(f"{title}, against ONNX Runtime", [FIT], _names(peers, "ONNX")),
     ]
     return Row(title, [*ours, *peers], ratios, each=True)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-Timed = Callable[[int], float | None]
-Pair = tuple[np.ndarray, np.ndarray]
+type Timed = Callable[[int], float | None]
+type Pair = tuple[np.ndarray, np.ndarray]
 SCORING_BATCH = 250
 
 

@@ -30,7 +30,7 @@ STATIC = Path(__file__).parent / "static"
 LARGEST_UPLOAD = 100_000_000
 AT_ONCE = 4  # requests being worked on
 
-Handler = Callable[[QueryParams, bytes], Any]
+type Handler = Callable[[QueryParams, bytes], Any]
 
 
 def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared: bool = False) -> Starlette:

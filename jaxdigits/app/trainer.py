@@ -73,7 +73,7 @@ class Trainer:
             ending = report
         except InputError as error:
             ending = {"error": str(error)}
-        except (EOFError, OSError):
+        except EOFError, OSError:
             pass
         finally:
             self._update(ending | {"running": False})

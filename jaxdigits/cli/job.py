@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 

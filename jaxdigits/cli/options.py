@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 import os
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 from typing import Annotated, Any
 

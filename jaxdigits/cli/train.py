@@ -1,7 +1,7 @@
 """`jaxdigits train`"""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from pathlib import Path
 from typing import Annotated, Any
 

@@ -3,8 +3,8 @@
 import zlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from copy import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, index: np.ndarray) -> "Split":
+    def take(self, index: np.ndarray) -> Split:
         """The images that `index` picks: positions, a mask (N,) or a slice."""
         groups, files, ids = (
             None if column is None else column[index] for column in (self.groups, self.files, self.ids)
@@ -44,7 +44,7 @@ class Split:
             return self.ids
         return np.array([zlib.crc32(image.tobytes()) for image in self.images], np.uint32)
 
-    def fitted(self, shape: Shape) -> "Split":
+    def fitted(self, shape: Shape) -> Split:
         """With every image fitted to `shape` (H, W, C)."""
         if self.images.shape[1:] == shape:
             return self
@@ -71,7 +71,7 @@ class Dataset:
         """Those that it has, by name."""
         return {part: getattr(self, part) for part in PARTS if getattr(self, part) is not None}
 
-    def fitted(self, shape: Shape) -> Self:
+    def fitted(self, shape: Shape) -> Dataset:
         """The same data with every image fitted to `shape`."""
         fitted = {part: split.fitted(shape) for part, split in self.splits.items()}
         return replace(self, **fitted)  # type: ignore[arg-type]

@@ -6,7 +6,7 @@ from PIL import Image
 from jaxdigits.data.aligned import aligned_empty
 from jaxdigits.errors import InputError
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 LARGEST_KEPT_SIDE = 64
 REDUCED_SIDE = 48
 SMALLEST_SIDE = 8

@@ -40,11 +40,6 @@ def read_folders(
     return {part: _found(piece, listings[part], groups) for part, piece in zip(listings, pieces, strict=True)}
 
 
-def name_fingerprints(files: np.ndarray) -> np.ndarray:
-    """(N,): what the model files of release 0.1 know pictures by. Unlike a content's, it can repeat across classes."""
-    return np.array([zlib.crc32(ascii((path.name, path.stat().st_size)).encode()) for path in map(Path, files)])
-
-
 def _found(images: np.ndarray, listing: dict[Path, str], groups: str | None) -> Found:
     labels, files = np.array(list(listing.values())), np.array(list(map(str, listing)))
     ids = np.array([zlib.crc32(path.read_bytes()) for path in listing], np.uint32)

@@ -19,7 +19,7 @@ PART_WORDS = {
 LARGEST_DATA = 8 * 2**30  # in memory; a memory map may be of any size
 SMALLEST_MAP = 2**28
 DEFLATE_RATIO = 1032  # the most that gzip can compress
-OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
+type OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
 
 log = logging.getLogger("jaxdigits")
 

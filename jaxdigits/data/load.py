@@ -23,7 +23,7 @@ from jaxdigits.errors import InputError, SettingError, reading
 
 MNIST = Path(__file__).parents[1] / "assets" / "mnist"
 
-Pair = tuple[ArrayLike, ArrayLike]
+type Pair = tuple[ArrayLike, ArrayLike]
 
 
 def load_data(

@@ -26,7 +26,7 @@ class Upload(BytesIO):
         return "the file"
 
 
-Picture = str | PathLike[str] | Upload | Image.Image
+type Picture = str | PathLike[str] | Upload | Image.Image
 PICTURES = str, PathLike, Upload, Image.Image
 
 
@@ -60,7 +60,7 @@ def picture_size(source: Picture) -> tuple[int, int]:
 def read_picture(source: Picture, side: int) -> np.ndarray:
     """uint8 (H, W, 1 or 3). A large JPEG is decoded at reduced size, with no side under `side`."""
     with _opened(source) as picture:
-        if picture is not source:
+        if picture is not source and picture.format != "HEIF":  # whose draft is an embedded thumbnail
             picture.draft(None, (side, side))
         return _pixels(picture)
 
@@ -78,9 +78,9 @@ def to_png(image: np.ndarray) -> bytes:
 
 @cache
 def _register_heif() -> None:
-    import pi_heif
+    import pillow_heif
 
-    pi_heif.register_heif_opener()
+    pillow_heif.register_heif_opener()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Image classification sets from the tensorflow-datasets catalogue."""
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxdigits.data.found import PART_WORDS, Found, OnProgress, check_size
 from jaxdigits.errors import InputError, reading
 
 INSTALL = 'In the jaxdigits folder, run: pip install ".[tfds]"'
+NO_BUILD = "TensorFlow has no build for Python 3.15 or later, so make an environment with Python 3.14."
 
 
 def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[dict[str, Found], list[str]]:
@@ -17,7 +19,7 @@ def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[
     try:
         import tensorflow_datasets as tfds
     except ImportError:
-        raise InputError(f"tfds:{name} needs tensorflow-datasets. {INSTALL}") from None
+        raise InputError(f"tfds:{name} needs tensorflow-datasets. {_remedy()}") from None
 
     with reading(f"tfds:{name}", "a TFDS data set"):
         try:
@@ -38,10 +40,14 @@ def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[
         except tfds.core.DatasetNotFoundError:
             raise InputError(f"The TFDS catalogue has no data set {name!r}.") from None
         except ImportError as error:
-            raise InputError(f"tfds:{name} needs the module {error.name or error}. {INSTALL}") from None
+            raise InputError(f"tfds:{name} needs the module {error.name or error}. {_remedy()}") from None
     if not parts:
         raise InputError(f"tfds:{name} has the splits {list(builder.info.splits)}, and none is train or test.")
     return parts, builder.info.features[label].names
+
+
+def _remedy() -> str:
+    return f"{NO_BUILD} {INSTALL}" if sys.version_info >= (3, 15) else INSTALL
 
 
 def _key(builder: Any, kind: type) -> str:

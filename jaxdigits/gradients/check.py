@@ -1,7 +1,7 @@
 """`check_gradients`: the three-way comparison for a model, with the layer at fault."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from typing import Any
 
 import jax

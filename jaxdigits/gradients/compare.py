@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from copy import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,7 @@ from jaxdigits.gradients.verdict import judge
 NEGLIGIBLE = 1e-8  # a gradient this small beside the loss is compared absolutely, since it may be all rounding
 NUDGE = 1e-4
 
-Tree = Any
+type Tree = Any
 
 
 class Problem(NamedTuple):

@@ -1,7 +1,7 @@
 """Each image's own gradient, worked out a chunk of images at a time."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from typing import Any
 

@@ -63,7 +63,7 @@ class GradientReport:
         ]
         cells = [headings, *map(_cells, self.parameters)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+        lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
         lines += ["", *(f"{row.name}: {row.cause}." for row in self.parameters if row.cause), *self.notes]
         if self.kinks or self.ties:
             lines.append(

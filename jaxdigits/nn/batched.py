@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 import numpy as np
@@ -18,8 +17,6 @@ SIZES = (1, 16, 128, 512, 1024)
 MOST_CALLS = 4  # beyond that, the next size is used
 LARGEST_IN_BLOCKS, LARGEST_WHOLE = 512, 128  # on a CPU, where only known layers run in blocks
 MOST_THREADS = 8
-
-Result = TypeVar("Result")
 
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
@@ -58,12 +55,12 @@ def _on_cpu() -> bool:
     return getattr(device, "platform", device) == "cpu"
 
 
-def with_settings(function: Callable[..., Result]) -> Callable[..., Result]:
+def with_settings[**P, Result](function: Callable[P, Result]) -> Callable[P, Result]:
     """`function` for another thread, which would not see the JAX settings of this one."""
     device, wide, precision = jax.default_device.value, jax.enable_x64.value, jax.default_matmul_precision.value
 
-    def run(*arguments: object) -> Result:
+    def run(*arguments: P.args, **options: P.kwargs) -> Result:
         with jax.default_device(device), jax.enable_x64(wide), jax.default_matmul_precision(precision):
-            return function(*arguments)
+            return function(*arguments, **options)
 
     return run

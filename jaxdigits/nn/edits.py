@@ -1,7 +1,7 @@
 """Variants of a model. Given None, each returns the model as it is."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from copy import replace
 
 from jaxdigits.errors import InputError, SettingError, check_choice
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU

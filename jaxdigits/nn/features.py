@@ -1,6 +1,6 @@
 """`features`: the output of a named layer."""
 
-from dataclasses import replace
+from copy import replace
 
 from jax import Array
 from jax.typing import ArrayLike

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +14,6 @@ from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model, activations, param_shapes
 from jaxdigits.nn.objective import cross_entropy, penalty
 from jaxdigits.nn.tuned import blocks
-
-Result = TypeVar("Result")
 
 known_platform = jax.make_user_context()  # where the caller knows it, only that platform's path is traced
 
@@ -75,7 +72,7 @@ def loss_and_logits(
     return value + penalty(model, params), lax.stop_gradient(logits)
 
 
-def by_platform(tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
+def by_platform[Result](tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
     if tuned and known_platform.value is None:
         return lax.platform_dependent(cpu=cpu, default=plain)
     return cpu() if tuned and known_platform.value == "cpu" else plain()

@@ -10,9 +10,9 @@ from jax import Array
 
 from jaxdigits.errors import InputError
 
-Shape = tuple[int, ...]
-Weights = dict[str, Array]
-Params = dict[str, Weights]
+type Shape = tuple[int, ...]
+type Weights = dict[str, Array]
+type Params = dict[str, Weights]
 
 
 @dataclass_transform(frozen_default=True)

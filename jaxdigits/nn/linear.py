@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxdigits.nn.initializers import draw
 from jaxdigits.nn.layer import Layer, Shape, Weights, check_image, check_sizes
 
-Padding = tuple[tuple[int, int], tuple[int, int]]
+type Padding = tuple[tuple[int, int], tuple[int, int]]
 
 
 class Linear(Layer):

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from functools import partial
+from itertools import batched, chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from jaxdigits.storage.classifier import Classifier
 
 BATCH = 256
 
-Item = tuple[str, np.ndarray | InputError]
+type Item = tuple[str, np.ndarray | InputError]
 
 
 class Answer(NamedTuple):
@@ -48,13 +49,10 @@ def expand(inputs: Iterable[str]) -> list[str]:
 def answers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
     """One answer for each picture, and for each row of a table or array, which is named "file:1", "file:2", ..."""
     items = (item for source in _counted(sources, on_progress) for item in _inputs(classifier, source))
+    answer = partial(_answer, classifier, top=top, size=min(len(sources), BATCH))
     with ThreadPoolExecutor(1) as model:  # compiles and classifies while the next batch is read
-        model.submit(_answer, classifier, [], top, size := min(len(sources), BATCH))
-        waiting = None
-        while batch := list(islice(items, BATCH)):
-            done, waiting = waiting, model.submit(_answer, classifier, batch, top, size)
-            yield from done.result() if done else ()
-        yield from waiting.result() if waiting else ()
+        model.submit(answer, [])
+        yield from chain.from_iterable(model.map(answer, batched(items, BATCH, strict=False), buffersize=1))
 
 
 def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
@@ -70,7 +68,7 @@ def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progres
             yield Answer(source, number.label, number.top(top), number.doubtful, None, number.places(), seen)
 
 
-def _answer(classifier: Classifier, batch: list[Item], top: int, size: int) -> list[Answer]:
+def _answer(classifier: Classifier, batch: Sequence[Item], top: int, size: int) -> list[Answer]:
     """The batch is filled up to `size`, so that a last one needs no program of its own."""
     blank = np.zeros(classifier.model.input_shape, np.uint8)
     images = [blank if isinstance(image, InputError) else image for _, image in batch]

@@ -1,6 +1,6 @@
 """The one way from pictures and arrays to a classifier's input."""
 
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 from numpy.typing import ArrayLike

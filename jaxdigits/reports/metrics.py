@@ -1,13 +1,13 @@
 """`evaluate`, and the scores that it returns."""
 
 import math
-from dataclasses import dataclass, replace
+from copy import replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from jaxdigits.data.dataset import Dataset, Split, positions_in
-from jaxdigits.data.folders import name_fingerprints
 from jaxdigits.errors import InputError
 from jaxdigits.recognition.predict import predict
 from jaxdigits.storage.classifier import Classifier, check_classifier
@@ -51,7 +51,7 @@ class Evaluation:
         if self.split.groups is not None:
             group = np.unique(self.split.groups, return_inverse=True)[1]
             variance = np.sum(np.bincount(group, (self.predicted == self.split.labels) - p) ** 2) / n**2
-            n = min(n, p * (1 - p) / variance) if variance > 1e-12 else group.max() + 1
+            n = min(n, p * (1 - p) / variance) if variance > 1e-12 else float(group.max() + 1)
         centre, half = p + Z_95**2 / (2 * n), Z_95 * math.sqrt(p * (1 - p) / n + Z_95**2 / (4 * n**2))
         return max(0.0, (centre - half) / (1 + Z_95**2 / n)), min(1.0, (centre + half) / (1 + Z_95**2 / n))
 
@@ -99,10 +99,9 @@ def _held_out(classifier: Classifier, data: Dataset) -> tuple[Split, str]:
             return data.splits[part], f"{part} images"
     if not (pool := classifier.training.get("pool")):
         return data.train, "images"
-    files = data.train.files
-    for present in (data.train.fingerprints(), *(() if files is None else [name_fingerprints(files)])):
-        if np.isin(pool["trained"], present).mean() >= SAME_POOL:
-            if (held := np.isin(present, pool["held_out"])).any():
-                return data.train.take(held), "validation images"
-            return data.train, "images, among them ones that the model was trained on"
-    return data.train, "images"
+    present = data.train.fingerprints()
+    if np.isin(pool["trained"], present).mean() < SAME_POOL:
+        return data.train, "images"
+    if (held := np.isin(present, pool["held_out"])).any():
+        return data.train.take(held), "validation images"
+    return data.train, "images, among them ones that the model was trained on"

@@ -1,7 +1,8 @@
 """A trained model with all that is needed to use it."""
 
 import math
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Classifier:
             raise InputError("The model's outputs are not finite, so its training diverged. Train at a lower rate.")
         return softmax(logits / self.temperature)
 
-    def in_precision(self, precision: str) -> "Classifier":
+    def in_precision(self, precision: str) -> Classifier:
         """The same classifier, computing in "float32" or "bfloat16"."""
         return replace(self, model=replace(self.model, precision=precision))
 

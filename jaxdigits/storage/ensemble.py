@@ -1,7 +1,8 @@
 """Several classifiers that answer as one."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Ensemble(Classifier):
     members: tuple[Classifier, ...] = field(repr=False)
 
     @classmethod
-    def of(cls, members: Iterable[Classifier]) -> "Ensemble":
+    def of(cls, members: Iterable[Classifier]) -> Ensemble:
         """The members must have the same classes, input shape and preprocessing."""
         if not (members := tuple(members)):
             raise InputError("An ensemble needs at least one member.")
@@ -38,7 +39,7 @@ class Ensemble(Classifier):
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         return np.mean([member.probabilities(inputs) for member in self.members], axis=0)
 
-    def in_precision(self, precision: str) -> "Ensemble":
+    def in_precision(self, precision: str) -> Ensemble:
         return replace(self, members=tuple(member.in_precision(precision) for member in self.members))
 
 

@@ -13,7 +13,7 @@ from jaxdigits.errors import InputError, reading
 FORMAT_VERSION = 1
 ENTRIES = {"model": "jaxdigits", "checkpoint": "jaxdigits-checkpoint"}
 
-Tensors = dict[str, np.ndarray]
+type Tensors = dict[str, np.ndarray]
 
 
 def pack(kind: str, described: dict[str, Any], arrays: dict[str, Any]) -> bytes:

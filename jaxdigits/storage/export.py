@@ -1,7 +1,7 @@
 """`export`: a classifier for other runtimes, from uint8 pixels to logits and probabilities."""
 
 import json
-from dataclasses import replace
+from copy import replace
 from os import PathLike
 from pathlib import Path
 

@@ -1,7 +1,7 @@
 """Fill in what a recipe leaves to the data: the network, the budget and the augmentation."""
 
 import math
-from dataclasses import replace
+from copy import replace
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """The runs that one compiled call advances together: a single run, or a stack of seeds and settings."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from typing import Any
 
@@ -33,15 +33,15 @@ class Cohort:
         self.size, self.grid = len(seeds) * len(recipes), (len(seeds), len(recipes))
         self.model = _model(recipes[0])
         models = [replace(_model(recipe), precision=recipe.precision) for recipe in recipes]
-        rates = np.array([recipe.learning_rate for recipe in recipes])
-        words = np.array([np.random.SeedSequence(seed).generate_state(4).reshape(2, 2) for seed in seeds])
+        rates: np.ndarray = np.array([recipe.learning_rate for recipe in recipes])
+        words: np.ndarray = np.array([np.random.SeedSequence(seed).generate_state(4).reshape(2, 2) for seed in seeds])
         begin = compiled(start, self.team.device.platform)
         states = [begin((method, recipes[0].init), self.model, each[0], given) for each in words]
         if self.size == 1:
             self.models, self.rates, words, state = models[0], rates[0], words[0], states[0]
         else:
             self.models, self.rates = _stacked(models), rates[:, None]
-            state = _stacked([_stacked([each] * len(recipes)) for each in states])._replace(step=np.int32(0))
+            state = replace(_stacked([_stacked([each] * len(recipes)) for each in states]), step=np.int32(0))
         self.keys, self.state = as_key(self.team.put(words[..., 1, :])), self.team.put(state)
 
     def advance(self, state: TrainState, first: int, count: int) -> tuple[TrainState, np.ndarray, list[int]]:

@@ -3,7 +3,8 @@
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from copy import replace
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -128,7 +129,7 @@ def make_runs(
 ) -> Iterator[Run]:
     """The runs of a loop that has ended, given each one's seed and recipe. They have no times yet."""
     unseen, validation, params = material.unseen, material.validation, loop.params()
-    logits = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)  # `validation`, if there is any
+    logits: np.ndarray = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)
     scores = (loop.cohort.totals(logits, validation.labels) / len(validation)).tolist() if validation else None
     for member, (seed, recipe) in enumerate(members):
         assert recipe.model is not None

@@ -20,7 +20,9 @@ from jaxdigits.training.step import TrainState
 SECONDS_PER_CALL = 0.5  # how long a stop request may wait; the result does not depend on it
 SECONDS_IF_COMPILED = 0.05  # a call without steps that takes longer is compiling
 
-StopReason = Literal["completed", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"]
+type StopReason = Literal[
+    "completed", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"
+]
 
 
 class Record(TypedDict):

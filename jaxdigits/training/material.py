@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Sequence, Sized
-from dataclasses import replace
+from copy import replace
 from itertools import chain
 from typing import Any, NamedTuple
 

@@ -1,6 +1,7 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
-from dataclasses import asdict, dataclass, replace
+from copy import replace
+from dataclasses import asdict, dataclass
 from numbers import Integral
 from typing import Any, Literal
 
@@ -90,7 +91,7 @@ class Recipe:
         return {name: value for name, value in asdict(replace(self, model=None)).items() if name != "model"}
 
     @classmethod
-    def from_json(cls, settings: dict[str, Any], model: Model) -> "Recipe":
+    def from_json(cls, settings: dict[str, Any], model: Model) -> Recipe:
         parts: dict[str, Any] = {"model": model, "optimizer": Optimizer(**settings["optimizer"])}
         if isinstance(settings["augmentation"], dict):
             parts["augmentation"] = Augmentation(**settings["augmentation"])

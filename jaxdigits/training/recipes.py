@@ -1,6 +1,7 @@
 """The named recipes."""
 
-from dataclasses import fields, replace
+from copy import replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 

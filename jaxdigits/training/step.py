@@ -15,7 +15,7 @@ from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
 from jaxdigits.nn.statistics import without_statistics
 
-Loss = Callable[..., Any]
+type Loss = Callable[..., Any]
 
 
 class TrainState(NamedTuple):

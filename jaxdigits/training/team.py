@@ -16,7 +16,7 @@ class Team:
     """By default, every device of every process, or the one that `jax.default_device` names."""
 
     def __init__(self, devices: Sequence[Any] | None = None) -> None:
-        default = jax.config.jax_default_device  # type: ignore[attr-defined]
+        default = jax.config.jax_default_device
         if devices is None:
             devices = jax.devices(default) if isinstance(default, str | None) else [default]
         if not (own := [device for device in devices if device.process_index == jax.process_index()]):

@@ -1,6 +1,6 @@
 """Fine-tuning: begin from another classifier's network and weights."""
 
-from dataclasses import replace
+from copy import replace
 
 from jaxdigits.errors import InputError
 from jaxdigits.nn.layer import Params

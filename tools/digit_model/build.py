@@ -7,7 +7,7 @@ user's picture takes. The network thus learns to read whatever that path leaves 
 import argparse
 import re
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from copy import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
@@ -33,7 +33,7 @@ NETWORK = jd.Model((28, 28, 1), [
 ])
 # fmt: on
 
-Glyphs = list[tuple[Image.Image, int]]
+type Glyphs = list[tuple[Image.Image, int]]
 
 
 class Stock(NamedTuple):

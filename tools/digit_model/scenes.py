@@ -13,7 +13,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 from scipy import ndimage
 
 HEIGHT = 60
-Draw = Callable[[], Image.Image]
+type Draw = Callable[[], Image.Image]
 
 
 def trim(ink: Image.Image) -> Image.Image:

@@ -24,8 +24,8 @@ CORE_FLOATS = 700_000  # in evaluation, where each core works through blocks of 
 SMALLEST_BLOCK = 16  # a vector of floats
 FEWEST_COUPLED = 3  # the blocks from which a batch gains in spite of batch normalisation
 
-Shared = tuple[Model, Params, Array | None, Array]  # with the key and the label smoothing
-Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in the mean, the first one's index
+type Shared = tuple[Model, Params, Array | None, Array]  # with the key and the label smoothing
+type Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in the mean, the first one's index
 
 
 def logits(model: Model, params: Params, images: Array, key: Array | None) -> Array:

@@ -15,7 +15,7 @@ from jaxdigits.nn.tuned.pooling import by_candidate, first_max
 from jaxdigits.nn.tuned.products import product
 from jaxdigits.nn.tuned.rows import Sparse, mix
 
-Passes = tuple[Sparse, Sparse]
+type Passes = tuple[Sparse, Sparse]
 
 
 def convolve(x: Array, kernel: Array, how: Plan, precision: str) -> Array:

@@ -13,7 +13,7 @@ from jaxdigits.nn.noise import positions
 from jaxdigits.nn.normalization import BatchNorm
 from jaxdigits.nn.tuned.rows import fence
 
-Moments = tuple[Array, Array]
+type Moments = tuple[Array, Array]
 
 
 @jax.custom_jvp

@@ -18,7 +18,7 @@ from jaxdigits.nn.tuned.rows import fence
 SMALL = 8  # the ratio of sizes from which a transposition pays
 PANEL, RAGGED = 8, 1.6  # a product is this much slower if its width is no multiple of a panel
 
-Flips = tuple[bool, bool]  # whether each factor is transposed first
+type Flips = tuple[bool, bool]  # whether each factor is transposed first
 
 
 def product(a: Array, b: Array, precision: str, flips: Flips = (False, False)) -> Array:

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -42,16 +40,16 @@ class Sparse:
             height, width = height * factor.shape[0], width * factor.shape[1]
         return cls((height, width), rows, columns, values)
 
-    def reorder(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> "Sparse":
+    def reorder(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> Sparse:
         """Read the rows as a `grid`, and permute its axes."""
         order = np.arange(self.shape[0]).reshape(grid).transpose(axes).ravel()
         return Sparse(self.shape, order.argsort()[self.rows], self.columns, self.values)
 
-    def reorder_columns(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> "Sparse":
+    def reorder_columns(self, grid: tuple[int, ...], axes: tuple[int, ...]) -> Sparse:
         return self.transposed.reorder(grid, axes).transposed
 
     @cached_property
-    def transposed(self) -> "Sparse":
+    def transposed(self) -> Sparse:
         return Sparse((self.shape[1], self.shape[0]), self.columns, self.rows, self.values)
 
     @cached_property
@@ -88,14 +86,10 @@ def rearrange(x: Array, order: tuple[int, ...], wanted: tuple[int, ...]) -> Arra
     return x.reshape(shape)
 
 
-_barrier = jax.jit(lax.optimization_barrier)
-
-
 def _fence(x: Array) -> Array:
     if x.ndim > 2:  # or a transposition before it becomes a change of layout, and several copies after it
         x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
-    with set_xla_metadata(inlineable="false"):  # JAX 0.10 drops a bare barrier before it fuses
-        return _barrier(x)
+    return lax.optimization_barrier(x)
 
 
 def _mix(x: Array, matrix: Sparse) -> Array:
