@@ -16,7 +16,7 @@ class Muon(torch.optim.SGD):
     def step(self) -> None:
         for kernel in (group := self.param_groups[0])["params"]:
             velocity = self.state[kernel].setdefault("velocity", torch.zeros_like(kernel)).mul_(0.6).add_(kernel.grad)
-            x = kernel.grad.add(velocity, alpha=0.6).reshape(len(kernel), -1).bfloat16()
+            x = kernel.grad.add(velocity, alpha=0.6).reshape(len(kernel), -1).to(group["precision"])
             x = x / (x.norm() + 1e-7)
             for _ in range(3):
                 gram = x @ x.T
@@ -115,6 +115,6 @@ def _optimizers(task: Task, network: nn.Module, decays: dict) -> list[torch.opti
         return [torch.optim.Adam(arrays, betas=task.betas, fused=True)]
     kernels, others = ([array for array in arrays if (array.ndim == 4) == wanted] for wanted in (True, False))
     return [
-        Muon([{"params": kernels, "peak": 0.15}]),
+        Muon([{"params": kernels, "peak": 0.15, "precision": getattr(torch, task.precision)}]),
         torch.optim.Adam([{"params": others, "peak": 0.004}], fused=True),
     ]
