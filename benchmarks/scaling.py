@@ -5,6 +5,7 @@ python benchmarks/scaling.py [CASE ...]
 
 import gzip
 import io
+import shutil
 import statistics
 import struct
 import sys
@@ -17,12 +18,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pyarrow.parquet
 from common import print_machine, spread
 from PIL import Image
 from scipy.io import savemat
 
 import jaxdigits as jd
 from jaxdigits.cli import main
+from jaxdigits.data.pictures import to_png
 
 REPEATS = 3  # the first also compiles, which the median leaves out
 DIGITS = jd.load_data("mnist").splits["test"]
@@ -72,6 +75,40 @@ def pictures(count: int) -> str:
     return "a"
 
 
+def listed(count: int) -> str:
+    files = Path(pictures(count)).rglob("*.png")
+    Path("a/list.csv").write_text("\n".join(["id,label", *(f"{file.stem},{file.parent.name}" for file in files)]))
+    return "a/list.csv"
+
+
+def zipped(count: int) -> Callable[[], object]:
+    archive = Path(shutil.make_archive("a", "zip", pictures(count)))
+    return lambda: (archive.touch(), jd.load_data(archive))  # a changed archive is unpacked anew
+
+
+def packed(count: int) -> str:
+    rows = [
+        f"{y},{' '.join(map(str, x.repeat(2, 0).repeat(2, 1)[4:52, 4:52].ravel()))},Training\n"
+        for x, y in zip(*digits(1000), strict=True)
+    ]
+    Path("a.csv").write_text("emotion,pixels,Usage\n" + "".join(rows) * (count // 1000))
+    return "a.csv"
+
+
+def parquet(count: int) -> str:
+    images, labels = digits(1000)
+    files = [{"bytes": to_png(image[..., None])} for image in images] * (count // 1000)
+    pyarrow.parquet.write_table(pyarrow.table({"image": files, "label": np.resize(labels, count)}), "a.parquet")
+    return "a.parquet"
+
+
+def cifar(count: int) -> str:
+    records = np.random.default_rng(0).integers(256, size=(1000, 3073), dtype=np.uint8)
+    records[:, 0] %= 10
+    Path("test_batch.bin").write_bytes(records.tobytes() * (count // 1000))
+    return "test_batch.bin"
+
+
 def photo(pixels: int) -> str:
     Image.fromarray(255 - DIGITS.images[0, ..., 0]).resize((round(pixels**0.5),) * 2).convert("RGB").save("a.jpg")
     return "a.jpg"
@@ -112,6 +149,11 @@ CASES: dict[str, tuple[int, str, Callable[[int], Callable[[], object]]]] = {
     "npy": (60_000, "images", reader(npy)),
     "mat": (60_000, "images", reader(mat)),
     "folders": (3_000, "pictures", reader(pictures)),
+    "listed": (3_000, "pictures in a table", reader(listed)),
+    "zip": (3_000, "pictures", zipped),
+    "fer": (35_000, "rows of 48x48", reader(packed)),
+    "parquet": (10_000, "pictures", reader(parquet)),
+    "cifar": (50_000, "images", reader(cifar)),
     "load": (2_000_000, "parameters", lambda n: partial(jd.load, model(n))),
     "train": (60_000, "images", lambda n: command(f"train {QUICK} --data {npz(n)}")),
     "sweep": (3, "runs", lambda n: command(f"sweep {QUICK} --seeds {n}")),

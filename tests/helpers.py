@@ -1,3 +1,5 @@
+import struct
+
 import jax
 import numpy as np
 from hypothesis import strategies as st
@@ -32,6 +34,10 @@ def random_batch(model, count, seed=0):
 def real_batch(model, mnist, count):
     """MNIST digits, with their flat backgrounds, in any model's shape."""
     return fit_images(mnist.train.images[:count], model.input_shape), mnist.train.labels[:count] % model.classes
+
+
+def idx(array):
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 
 
 def write_pictures(root, pictures):

@@ -6,6 +6,7 @@ import struct
 import jax
 import numpy as np
 import pytest
+from helpers import idx
 from scipy.io import savemat
 
 import jaxdigits as jd
@@ -14,10 +15,6 @@ from jaxdigits.data.fitting import fit_image, fit_images
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 1), np.uint8)
 LABELS = np.array([0, 1, 2, 2, 1, 0], np.uint8)
-
-
-def idx(array):
-    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
 
 
 def assert_holds(split, images=IMAGES, labels=LABELS):
@@ -128,7 +125,7 @@ def test_arrays_in_every_layout_and_range(images, labels):
         (IMAGES, LABELS / 2, {}, "label 0.5"),
         (IMAGES, LABELS, {"class_names": ["a", "b"]}, "label 2, outside"),
         (IMAGES, LABELS, {"test": (IMAGES, LABELS + 1)}, "class '3'"),
-        (IMAGES - 128.0, LABELS, {}, "Scale them"),
+        (IMAGES, LABELS, {"test": (IMAGES * -9.0, LABELS)}, "Scale them"),
         (np.where(IMAGES[2, 0, 0] == IMAGES, np.nan, IMAGES), LABELS, {}, "NaN"),
         (IMAGES[:0], LABELS[:0], {}, "no images"),
     ],
@@ -149,8 +146,6 @@ def test_no_file_serves_as_two_splits(tmp_path):
 
 def test_floats_a_little_over_one_are_not_read_as_black():
     assert abs(jd.load_data((IMAGES / 255 * 1.02, LABELS)).train.images - IMAGES.astype(int)).max() <= 5
-    with pytest.raises(jd.InputError, match="Scale them"):
-        jd.load_data((IMAGES / 255 * 2.8, LABELS))
 
 
 @pytest.mark.parametrize(("channels", "wanted"), [(3, 1), (1, 3)])

@@ -44,6 +44,10 @@ def test_train_as_json_writes_its_own_folder_and_never_overwrites(cli):
     assert set(first) == {
         "test_accuracy",
         "validation_accuracy",
+        "baseline_accuracy",
+        "copies",
+        "trained_on",
+        "unseen",
         "train_seconds",
         "compile_seconds",
         "device",

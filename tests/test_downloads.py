@@ -1,7 +1,9 @@
 import hashlib
 import io
 import threading
+from copy import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +17,8 @@ CONTENT = buffer.getvalue()
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        status, body, promised = self.server.reply
+        status, body, promised = self.server.first.pop(0) if self.server.first else self.server.reply
+        status = 404 if self.path.startswith("/gone") else status
         self.send_response(status)
         self.send_header("Content-Length", str(promised or len(body)))
         self.end_headers()
@@ -33,6 +36,8 @@ def server(tmp_path, monkeypatch):
         remote = downloads.Remote("", f"http://127.0.0.1:{server.server_port}/", files, ("a", "b"))
         monkeypatch.setitem(downloads.REMOTES, "kmnist", remote)
         monkeypatch.setenv("JAXDIGITS_CACHE", str(tmp_path))
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
+        server.first = []
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -61,6 +66,13 @@ def test_a_bad_download_is_explained_and_leaves_nothing(server, tmp_path, reply,
     with pytest.raises(jd.InputError, match=cause):
         jd.load_data("kmnist")
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_download_is_tried_again_and_then_from_a_mirror(server, monkeypatch):
+    remote = downloads.REMOTES["kmnist"]
+    monkeypatch.setitem(downloads.REMOTES, "kmnist", replace(remote, url=f"{remote.url}gone/", mirrors=(remote.url,)))
+    server.reply, server.first = (200, CONTENT, None), [(503, b"", None)] * 3 + [(200, CONTENT[:99], len(CONTENT))]
+    assert len(jd.load_data("kmnist").train) == 2
 
 
 def test_offline_it_says_which_files_to_put_where(server, tmp_path):

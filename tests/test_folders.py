@@ -2,10 +2,9 @@ import logging
 
 import numpy as np
 import pytest
-from helpers import write_pictures
+from helpers import KEY, write_pictures
 
 import jaxdigits as jd
-from jaxdigits.data.pictures import read_fitted
 
 RNG = np.random.default_rng(0)
 GREY = RNG.integers(0, 256, (12, 12), np.uint8)
@@ -33,8 +32,9 @@ def test_mixed_sizes_and_modes_are_fitted_as_for_inference(tmp_path):
     photo = RNG.integers(0, 256, (600, 900, 3), np.uint8)
     data = jd.load_data(write_pictures(tmp_path, {"a/1.JPG": photo, "a/2.png": photo[:400, :600], "b/3.png": GREY}))
     assert data.shape == (32, 48, 3)
-    for image, file in zip(data.train.images, data.train.files, strict=True):
-        np.testing.assert_array_equal(image, read_fitted(file, data.shape))
+    model = jd.get_model("mlp", input_shape=data.shape, classes=2)
+    seen = jd.predict(jd.Classifier(model, jd.init(model, KEY), data.class_names), data.train.files).inputs
+    np.testing.assert_array_equal(seen, data.train.images)
 
 
 @pytest.mark.parametrize(

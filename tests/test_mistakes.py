@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import threading
+import zlib
 from copy import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from helpers import KEY, MLP, quick, write_pictures
 from PIL import Image
 
 import jaxdigits as jd
-from jaxdigits.data import found, tables
+from jaxdigits.data import found, lines
 from jaxdigits.recognition import paper
 from jaxdigits.recognition.inputs import through_ink
 
@@ -61,7 +62,7 @@ def test_pictures_with_equal_names_and_sizes_are_told_apart(fresh, tmp_path):
     names = [f"{label}/{index // 2}.bmp" for index, label in enumerate(LABELS)]
     data = jd.load_data(write_pictures(tmp_path / "pool", dict(zip(names, IMAGES, strict=True))))
     others = jd.load_data(write_pictures(tmp_path / "others", dict(zip(names, 255 - IMAGES, strict=True))))
-    ids = data.train.fingerprints().tolist()
+    ids = [zlib.crc32(Path(file).read_bytes()) for file in data.train.files]  # as version 1 records them
     model = replace(fresh, training={"pool": {"trained": ids[3:], "held_out": ids[:3]}})
     assert [jd.evaluate(model, each).count for each in (data, others)] == [3, 20]
     assert jd.predict(model, iter(data.train.files)).labels == jd.predict(model, data.train.images).labels
@@ -84,7 +85,7 @@ def test_a_long_strip_is_reduced_like_any_large_picture():
 
 def test_a_zipped_table_is_measured_unzipped(tmp_path, monkeypatch):
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"1,0,0,0,0\n" * 1000))
-    for module in (found, tables):
+    for module in (found, lines):
         monkeypatch.setattr(module, "LARGEST_DATA", 5000)
     with pytest.raises(jd.InputError, match="over the limit"):
         jd.load_data(tmp_path / "t.csv.gz")

@@ -26,6 +26,16 @@ def test_a_version_1_file_opens_whole():
     assert loaded.temperature == 0.75
 
 
+def test_a_version_2_file_opens_whole():
+    """The file was trained on the first three of these images. It must never be regenerated."""
+    loaded, images = jd.load(VERSION_1.with_stem("version-2")), np.arange(1, 1001, 63, np.uint16).reshape(4, 2, 2)
+    assert loaded.reading.scale == (0, 1023, "integer")
+    assert loaded.has_met(jd.load_data((images, [0, 1, 0, 1])).train)[0].tolist() == [True, True, True, False]
+    np.testing.assert_allclose(
+        jd.predict(loaded, images).probabilities[:, 0], [0.52051, 0.51306, 0.51226, 0.51226], atol=1e-4
+    )
+
+
 def test_everything_survives_a_round_trip(trained, tmp_path):
     fortran = {
         name: {part: np.asfortranarray(array) for part, array in w.items()} for name, w in trained.params.items()
@@ -55,7 +65,7 @@ def test_foreign_and_newer_files_are_named(tmp_path):
     for content, message in [
         (pickle.dumps(weights), "another kind"),
         (safetensors.numpy.save(weights), "not a jaxdigits model"),
-        (safetensors.numpy.save(weights, {"jaxdigits": '{"version": 2}'}), "version 2.*Upgrade"),
+        (safetensors.numpy.save(weights, {"jaxdigits": '{"version": 99}'}), "version 99.*Upgrade"),
     ]:
         path.write_bytes(content)
         with pytest.raises(jd.InputError, match=message):

@@ -161,13 +161,13 @@ def test_every_picture_in_a_tree_is_in_one_split_under_its_folder_or_is_reported
         assert sum(file == each for each, _ in used) == 1 or reported & {file, *file.parents}
 
 
-HEADER, TENSORS = envelope.unpack("model", FILES / "version-1.safetensors")
+SAVED = [envelope.unpack("model", FILES / f"version-{number}.safetensors") for number in (1, 2)]
 
 
 @fewer
-@given(edited(HEADER))
-def test_a_model_file_that_opens_can_run(folder, header):
-    (path := folder() / "m").write_bytes(envelope.pack("model", header, TENSORS))
+@given(st.sampled_from(SAVED), st.data())
+def test_a_model_file_that_opens_can_run(folder, saved, data):
+    (path := folder() / "m").write_bytes(envelope.pack("model", data.draw(edited(saved[0])), saved[1]))
     with suppress(jd.InputError):
         loaded = jd.load(path)
         images = np.zeros((1, *loaded.model.input_shape), np.uint8)

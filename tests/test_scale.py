@@ -17,7 +17,7 @@ from helpers import TINY, quick, worst_error
 
 import jaxdigits as jd
 from jaxdigits.cli import cluster
-from jaxdigits.data import archives, idx
+from jaxdigits.data import arrays, idx
 from jaxdigits.training import feeds, team
 
 PLAIN = jd.Model((28, 28, 1), [jd.Conv(3, 5), jd.MaxPool(), jd.Flatten(), jd.Dropout(0.2), jd.Dense(10, l2=0.01)])
@@ -104,7 +104,7 @@ def test_a_streamed_memory_map_gives_the_same_bits(form, digits, tmp_path, monke
         (tmp_path / "train-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 1000) + labels.tobytes())
     recipe = quick(model=TINY, validation=0.1)
     resident = jd.fit(recipe, jd.load_data(tmp_path))
-    for module, name, value in [(archives, "SMALLEST_MAP", 9999), (idx, "SMALLEST_MAP", 9999), (team, "CPU_ROOM", 0)]:
+    for module, name, value in [(arrays, "SMALLEST_MAP", 9999), (idx, "SMALLEST_MAP", 9999), (team, "CPU_ROOM", 0)]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(feeds, "WINDOW_BYTES", 5 * 128 * 784)
     data = jd.load_data(tmp_path)

@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxdigits as jd
-from jaxdigits.data.splits import assign_folds, hold_out
+from jaxdigits.data.splits import Pool, assign_folds, hold_out
 
 COUNTS, SEEDS = st.lists(st.integers(1, 60), min_size=2, max_size=8), st.integers(0, 99)
 
 
 def split(labels, groups=None):
-    return jd.Split(np.zeros((len(labels), 1, 1, 1), np.uint8), np.asarray(labels), groups)
+    return Pool(np.asarray(labels), np.arange(len(labels)) if groups is None else groups, groups is not None)
 
 
 @given(COUNTS, st.floats(0.05, 0.5), SEEDS)
@@ -28,10 +28,10 @@ def test_a_group_stays_on_one_side(seed):
     rng = np.random.default_rng(seed)
     data = split(rng.integers(4, size=400), rng.integers(40, size=400))
     held, folds = hold_out(data, 0.2, seed), assign_folds(data, 5, seed)
-    assert not set(data.groups[held]) & set(data.groups[~held])
+    assert not set(data.units[held]) & set(data.units[~held])
     assert 0.15 < held.mean() < 0.25
     assert (held != hold_out(data, 0.2, seed + 1)).any()
-    assert all(len(set(folds[data.groups == group])) == 1 for group in set(data.groups))
+    assert all(len(set(folds[data.units == group])) == 1 for group in set(data.units))
 
 
 @given(COUNTS, SEEDS)

@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,3 +129,119 @@ def test_a_cut_off_last_row_is_not_taken_for_a_note(tmp_path, clean):
     assert len(load(tmp_path, [*named, "Exported by hand"]).train) == 30
     with pytest.raises(jd.InputError, match="Line 31"):
         load(tmp_path, [*named, "d5,0"])
+
+
+def with_header(clean, **columns):
+    """The table with further columns, each a function of the row's number."""
+    rows = [",".join([*(str(cell(n)) for cell in columns.values()), line]) for n, line in enumerate(clean)]
+    return [",".join([*columns, "label", *HEADINGS]), *rows]
+
+
+@pytest.mark.parametrize(
+    ("heading", "words"),
+    [("split", "train val test"), ("Usage", "Training PublicTest PrivateTest"), ("set", "TRAIN Dev Test")],
+)
+def test_a_column_of_splits_is_kept(tmp_path, sample, clean, heading, words):
+    data = load(tmp_path, with_header(clean, **{heading: lambda n: words.split()[(n > 24) + (n > 27)]}))
+    assert [len(split) for split in data.splits.values()] == [25, 3, 2]
+    np.testing.assert_array_equal(data.test.images, sample.images[28:])
+    assert len(read_images(tmp_path / "table.csv")) == 30
+    with pytest.raises(jd.InputError, match=r"Line 2 .* '0' under 'split'"):
+        load(tmp_path, with_header(clean, split=lambda n: n % 2))
+
+
+@given(st.integers(2, 12), st.integers(2, 12), st.sampled_from(["{0}x{1}", "px_{0}_{1}", "x{1}y{0}"]), st.randoms())
+def test_headings_give_the_shape_and_the_order(tmp_path_factory, height, width, heading, random):
+    random.shuffle(places := list(np.ndindex(height, width)))
+    image = np.arange(100, 100 + height * width, dtype=np.uint8).reshape(height, width)
+    lines = [[heading.format(row + 1, column + 1) for row, column in places], [str(image[place]) for place in places]]
+    data = load(tmp_path_factory.mktemp("table"), [",".join([*lines[0], "label"]), ",".join([*lines[1], "a"])])
+    np.testing.assert_array_equal(data.train.images[0, ..., 0], image)
+
+
+@pytest.mark.parametrize(
+    "columns", [{"x": lambda n: n % 3, "y": lambda n: n % 2}, {"y": lambda n: n / 7}, {"source": lambda n: "ab"[n % 2]}]
+)
+def test_a_column_that_may_be_no_label_must_be_named(tmp_path, sample, clean, columns):
+    lines = with_header(clean, **columns)
+    np.testing.assert_array_equal(load(tmp_path, lines).train.labels, sample.labels)
+    without = [",".join(cell for n, cell in enumerate(line.split(",")) if n != len(columns)) for line in lines]
+    with pytest.raises(jd.InputError, match="--labels"):
+        load(tmp_path, without)
+    assert len(read_images(tmp_path / "table.csv")) == 30
+    if "source" in columns:
+        assert load(tmp_path, without, labels="Source").class_names == ("a", "b")
+
+
+def labelled(clean, labels):
+    return with_header([label + line[1:] for label, line in zip(labels, clean, strict=False)])
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        (["01", "1", "1e1", "10"], ("01", "1", "10", "1e1")),
+        (["1.0", "1", "2.000000000000000000e+00"], ("1", "2")),
+        (["five"] * 9 + ["Five", "five.", "six"], ("five", "six")),
+        (["a", "A"] * 5, ("A", "a")),
+        (["a", "b"] * 9 + ["A", "B", "."], (".", "A", "B", "a", "b")),
+        (['"two\nwords"', "one", '"one\n"'], ("one", "two words")),
+    ],
+)
+def test_labels_are_merged_only_where_they_are_one_class(tmp_path, clean, labels, classes):
+    assert load(tmp_path, labelled(clean, labels)).class_names == classes
+
+
+@pytest.mark.parametrize("labels", [["five", "Five"] * 5, ["a", "b"] * 9 + ["A"]])
+def test_spellings_that_may_be_two_classes_are_refused(tmp_path, clean, labels):
+    with pytest.raises(jd.InputError, match="Spell them alike"):
+        load(tmp_path, labelled(clean, labels))
+
+
+def test_class_names_name_a_tables_numbers(tmp_path, sample, clean):
+    data = load(tmp_path, clean, class_names="abcdefghij")
+    assert (data.class_names[0], data.train.labels.tolist()) == ("a", sample.labels.tolist())
+
+
+@pytest.mark.parametrize("word", ["Total", "", "135"])
+def test_a_row_of_totals_is_left_out(tmp_path, sample, clean, word):
+    totals = ",".join([word, *map(str, sample.images.sum(axis=0).ravel())])
+    np.testing.assert_array_equal(load(tmp_path, [*with_header(clean), totals]).train.images, sample.images)
+
+
+def test_fer2013_has_all_pixels_in_one_cell(tmp_path, sample):
+    usage = ["Training"] * 27 + ["PublicTest", "PrivateTest", "PrivateTest"]
+    rows = [
+        f'{y},"{" ".join(map(str, x.ravel()))}",{u}'
+        for x, y, u in zip(sample.images, sample.labels, usage, strict=True)
+    ]
+    for lines in (rows, [row.replace('"', "") for row in rows]):
+        data = load(tmp_path, ["Faces, 2013", "emotion,pixels,Usage", *lines])
+        np.testing.assert_array_equal(data.train.images, sample.images[:27])
+        assert (len(data.validation), data.test.labels.tolist()) == (1, sample.labels[28:].tolist())
+    with pytest.raises(jd.InputError, match="Line 3"):
+        load(tmp_path, ["emotion,pixels,Usage", rows[0], rows[1].replace("0 0 ", "", 1)])
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)])
+@pytest.mark.parametrize("header", [False, True])
+def test_rows_of_colour_images_in_either_order(tmp_path, sample, axes, header):
+    images = sample.images // np.array([1, 2, 5], np.uint8)
+    rows = np.column_stack([sample.labels, images.transpose(axes).reshape(30, -1)])
+    lines = [["label", *(f"pixel{n}" for n in range(2352))]] * header + rows.astype(str).tolist()
+    np.testing.assert_array_equal(load(tmp_path, map(",".join, lines)).train.images, images)
+
+
+def test_colours_in_headings_decide_what_the_pixels_cannot(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(200, 5, 5, 3), dtype=np.uint8)
+    rows = [",".join(["a", *map(str, image.transpose(2, 0, 1).ravel())]) for image in images]
+    header = ",".join(["label", *(f"{colour}{n}" for colour in "RGB" for n in range(25))])
+    np.testing.assert_array_equal(load(tmp_path, [header, *rows]).train.images, images)
+    with pytest.raises(jd.InputError, match="RGBRGB"):
+        load(tmp_path, rows)
+
+
+def test_a_submission_has_a_label_for_a_blank_row(cli, sample):
+    np.savetxt("test.csv", [sample.images[0].ravel(), np.zeros(784)], "%d", ",")
+    assert "no ink" in cli("infer", "test.csv", "--out", "s.csv", "--format", "kaggle").err
+    assert Path("s.csv").read_text() == "ImageId,Label\n1,5\n2,0\n"

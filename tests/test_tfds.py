@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -52,6 +53,16 @@ def test_emnist_is_swapped_once(prepared, monkeypatch):
     monkeypatch.setattr("tensorflow_datasets.builder", lambda _: builder)
     monkeypatch.setattr(builder, "as_data_source", prepared().as_data_source)
     np.testing.assert_array_equal(jd.load_data("tfds:emnist").train.images, IMAGES.swapaxes(1, 2))
+
+
+def test_emnists_letters_are_the_classes_that_occur(prepared, monkeypatch):
+    builder = prepared()
+    source = [{"picture": IMAGES[0], "kind": 1}, {"picture": IMAGES[1], "kind": 26}] * 3
+    monkeypatch.setattr(builder, "name", "emnist")
+    monkeypatch.setattr(type(builder), "builder_config", SimpleNamespace(name="letters"))
+    monkeypatch.setattr(builder, "as_data_source", lambda split: source[: 6 if split == "train" else 2])
+    monkeypatch.setattr("tensorflow_datasets.builder", lambda _: builder)
+    assert jd.load_data("tfds:emnist/letters").class_names == ("A", "Z")
 
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):

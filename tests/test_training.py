@@ -201,7 +201,7 @@ def test_divergence_in_the_last_step_is_noticed(digits):
 def test_evaluate_knows_the_training_images_when_resized_or_added_to(digits):
     images, labels = digits.train.images.repeat(2, axis=1), digits.train.labels
     run = jd.fit(quick(), jd.load_data((images[:900], labels[:900]), shape=MLP.input_shape))
-    assert jd.evaluate(run, jd.load_data((images, labels))).count == len(run.validation) == 180
+    assert jd.evaluate(run, jd.load_data((images, labels))).count == len(run.validation) + 100 == 280
     assert jd.evaluate(run, jd.load_data((images[900:], labels[900:]))).count == 100
 
 

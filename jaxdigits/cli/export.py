@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Option
 
 from jaxdigits.cli import options, process
-from jaxdigits.cli.terminal import plain
-from jaxdigits.storage.export import export
+from jaxdigits.cli.terminal import plain, say
+from jaxdigits.storage.export import export, input_scale
 
 
 def command(
@@ -21,3 +21,5 @@ def command(
     for path in out:
         export(classifier, path)
         print(plain(f"Wrote {path}"))
+    scale = input_scale(classifier)
+    say(f"It takes {'uint8' if scale.kind == 'uint8' else 'float32'} images, with pixels from {scale}.")

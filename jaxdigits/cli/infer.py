@@ -23,7 +23,9 @@ FORMS = {"full": ("input", "label", "probability", "doubtful", "error"), "kaggle
 
 
 def command(
-    inputs: Annotated[list[str], Argument(help="Pictures, folders of them, or tables and arrays of images.")],
+    inputs: Annotated[
+        list[str], Argument(help="Pictures, folders or archives of them, or tables and arrays of images.")
+    ],
     model: options.Models = None,
     number: Annotated[bool, Option("--number", help="Read each picture as a row of digits.")] = False,
     top: Annotated[int, Option(min=1, help="How many classes to show.")] = 3,
@@ -43,10 +45,14 @@ def command(
     options.check_output(out, *model or (), *sources)
     classifier, name = options.read_model(model, preprocess, precision)
     say(f"Model: {name}")
-    failed, rows = False, [FORMS[form]]
+    failed, blanks, rows = False, 0, [FORMS[form]]
     with progress_bar() as update:
         for count, answer in enumerate((numbers if number else answers)(classifier, sources, top, update), 1):
             failed |= answer.error is not None
+            if (
+                form == "kaggle" and answer.label is None and not answer.error
+            ):  # a submission needs a class in every row
+                answer, blanks = answer._replace(label=classifier.class_names[0]), blanks + 1
             if out:
                 rows.append(tuple(_cells(answer, count, form)))
             if save_inputs and answer.seen is not None:
@@ -59,6 +65,8 @@ def command(
                 print(*map(plain, _lines(answer)), sep="\n")
     if failed and form == "kaggle":
         raise InputError(f"{out} is not written, since a submission needs every row.")
+    if blanks:
+        say(f"{blanks:,} images have no ink. In the submission, they get the label {classifier.class_names[0]}.")
     if out:
         write_atomically(out, to_csv(rows))
         say(f"Wrote {out}")

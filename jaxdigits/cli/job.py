@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxdigits.cli import options
+from jaxdigits.cli.summary import describe_data
 from jaxdigits.cli.terminal import dimensions, say
-from jaxdigits.data.dataset import Dataset
-from jaxdigits.data.load import is_known
+from jaxdigits.data.dataset import Dataset, Reading
+from jaxdigits.data.load import exists, is_known
 from jaxdigits.errors import InputError, SettingError, reading
 from jaxdigits.nn import edits
 from jaxdigits.nn.model import count_params
@@ -26,7 +27,6 @@ from jaxdigits.training.recipes import get_recipe, recipe_for
 from jaxdigits.training.transfer import beginning_from
 
 JOB, START = "run.json", "start.safetensors"
-NAMED = 10  # classes, when a run is announced
 SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
     name: name
     for name in ("init", "epochs", "batch_size", "target_accuracy", "target_on", "validation", "gradients", "precision")
@@ -34,7 +34,10 @@ SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
 
 
 class Job(NamedTuple):
-    """`given` holds the options that were given. `source` and `shape` say how the data was read."""
+    """`given` holds the options that were given. `source` and `shape` say how the data was read.
+
+    A run that began in format version 1 has no `scale_chosen`: it goes on with the usual scales.
+    """
 
     given: dict[str, Any]
     recipe: Recipe
@@ -42,16 +45,14 @@ class Job(NamedTuple):
     source: str
     shape: tuple[int, ...] | None
     start: Classifier | None = None
+    scale_chosen: bool = True
 
     def announce(self, device: str) -> None:
-        """Say what is about to be trained, so that a folder that was misread shows at once."""
-        model, data = self.recipe.model, self.data
+        """Say what is about to be trained."""
+        model = self.recipe.model
         assert model is not None
-        names = ", ".join(data.class_names[:NAMED]) + ", ..." * (len(data.class_names) > NAMED)
-        say(
-            f"Recipe {self.recipe.name} on {data.name}: {len(data.train):,} images, {len(data.class_names)} classes "
-            f"({names}), input {dimensions(model.input_shape)}, {count_params(model):,} parameters, on {device}"
-        )
+        shape, count = dimensions(model.input_shape), count_params(model)
+        say(f"Recipe {self.recipe.name}: input {shape}, {count:,} parameters, on {device}")
 
     def write(self, folder: Path) -> None:
         """Save what `resumed_job` reads."""
@@ -59,6 +60,7 @@ class Job(NamedTuple):
         if self.start:
             save(self.start, folder / START)
         described = {"version": FORMAT_VERSION, "given": self.given, "source": self.source, "shape": self.shape}
+        described |= {"scale_chosen": self.scale_chosen}
         described |= {"recipe": self.recipe.to_json(), "model": architecture.to_json(self.recipe.model)}
         write_atomically(folder / JOB, json.dumps(as_json(described), indent=1).encode())
 
@@ -78,7 +80,8 @@ def new_job(given: dict[str, Any]) -> Job:
         raise SettingError(f"The recipe {recipe.name} has no data of its own. Give some with --data.")
     fixed = (start or (name and not model)) and recipe.preprocessing != "ink"  # ink needs the images at their own size
     shape = recipe.model.input_shape if fixed and recipe.model else None
-    data = as_seen(recipe, options.read_data(source, shape, given.get("groups")))
+    data = options.read_data(source, shape=shape, labels=given.get("labels"), groups=given.get("groups"))
+    read, data = describe_data(data), as_seen(recipe, data)
     recipe = beginning_from(start, get_recipe(name or recipe_for(data, model), **settings))
     if model in NETWORKS:
         recipe = replace(recipe, model=get_model(model, input_shape=input_shape(data)))
@@ -86,6 +89,7 @@ def new_job(given: dict[str, Any]) -> Job:
     assert network is not None
     network = edits.with_activation(edits.with_hidden(network, sizes), given.get("activation"))
     recipe = adapt(replace(recipe, model=edits.with_l2(network, given.get("l2"))), data)
+    say(read)
     return Job(given, recipe, data, _absolute(source), shape, start)
 
 
@@ -101,6 +105,7 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
             raise InputError(f"{path} is from a newer jaxdigits. Upgrade to resume it.")
         recipe = Recipe.from_json(saved["recipe"], architecture.from_json(saved["model"], ()))
         hash(recipe)  # compiling will, and an edit may have put a list in place of a number
+        scale_chosen = saved.get("scale_chosen", False)
         first, source = dict(saved["given"]), _absolute(given.get("data") or saved["source"])
         shape, tuned = saved["shape"] and tuple(saved["shape"]), first.get("model", "mlp") not in NETWORKS
     settled = {"seed": 0, "recipe": recipe.name} | {
@@ -110,10 +115,12 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         if option != "data" and value != (old := (settled | first).get(option)):
             flag, was = f"--{option.replace('_', '-')}", "not set" if old is None else old
             raise InputError(f"{flag} was {was} in this run, and cannot change to {value}. Leave it out to resume.")
-    if not (is_known(source) or given.get("data") or Path(source).exists()):
+    if not (given.get("data") or exists(source)):
         raise InputError(f"The run's data is no longer at {source}. Say where it has moved to with --data.")
-    data = options.read_data(source, shape, first.get("groups"))
-    return Job(first, recipe, data, source, shape, load(folder / START) if tuned else None)
+    like = None if scale_chosen else Reading()
+    data = options.read_data(source, shape=shape, labels=first.get("labels"), groups=first.get("groups"), like=like)
+    say(describe_data(data))
+    return Job(first, recipe, data, source, shape, load(folder / START) if tuned else None, scale_chosen)
 
 
 def has_checkpoint(folder: Path) -> bool:

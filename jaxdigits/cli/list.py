@@ -35,6 +35,6 @@ def command() -> None:
             ("mnist", "70,000 handwritten digits (LeCun, Cortes and Burges); included"),
             *((name, remote.summary) for name, remote in REMOTES.items()),
             ("tfds:NAME", "Any image classification set in tensorflow-datasets"),
-            ("PATH", "Class folders of pictures, or .csv, .tsv, .npz, .npy, .mat or IDX files"),
+            ("PATH", "Pictures; .csv, .tsv, .npz, .npy, .mat, .parquet or IDX files; or a .zip or .tar.gz of them"),
         ]
     )

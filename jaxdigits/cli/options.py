@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import os
+from contextlib import suppress
 from copy import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,6 @@ from typer import Option
 
 from jaxdigits.cli.terminal import progress_bar
 from jaxdigits.data.dataset import Dataset
-from jaxdigits.data.fitting import Shape
 from jaxdigits.data.load import is_known, load_data
 from jaxdigits.errors import InputError, SettingError
 from jaxdigits.nn.zoo import NETWORKS
@@ -17,7 +17,11 @@ from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.ensemble import Ensemble
 from jaxdigits.storage.model_file import READY_MADE, load_together
 
-Data = Annotated[str | None, Option(help="mnist, fashion-mnist, kmnist, svhn, tfds:NAME, or a file or folder.")]
+Data = Annotated[str | None, Option(help="A name from jaxdigits list, or a file, a folder or an archive.")]
+Labels = Annotated[
+    str | None,
+    Option(help="Where the labels are: a column's name, a pattern for file names such as '^(\\w+)_', or folders."),
+]
 Groups = Annotated[
     str | None,
     Option(help="Keep related images on one side of a split: a column's name, a pattern for file names, or none."),
@@ -77,12 +81,22 @@ def check_model(model: str) -> None:
         raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
 
 
-def read_data(source: str, shape: Shape | None = None, groups: str | None = None) -> Dataset:
+def read_data(source: str, **options: Any) -> Dataset:
     """`load_data`, with a progress bar."""
     if source == "ck+":
         raise SettingError("CK+ may not be passed on, so it cannot be downloaded. Give its folder: --data PATH.")
     with progress_bar() as update:
-        return load_data(source, shape=shape, groups=groups, on_progress=update)
+        return load_data(source, on_progress=update, **options)
+
+
+def read_data_for(classifier: Classifier, source: str, labels: str | None = None, groups: str | None = None) -> Dataset:
+    """Data that is read as the classifier's own was: by its column or pattern too, if that gives its classes."""
+    if not labels and (recorded := classifier.reading.labels):
+        with suppress(InputError):
+            data = read_data(source, labels=recorded, groups=groups, like=classifier.reading)
+            if set(data.class_names) & set(classifier.class_names):
+                return data
+    return read_data(source, labels=labels, groups=groups, like=classifier.reading)
 
 
 def check_output(out: Path | None, *inputs: str | Path | None) -> None:

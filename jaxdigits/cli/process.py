@@ -16,6 +16,7 @@ import jax
 from PIL import Image
 
 from jaxdigits.cli.terminal import say
+from jaxdigits.data.archives import as_given
 from jaxdigits.data.downloads import cache_folder
 from jaxdigits.data.pictures import MOST_PIXELS
 from jaxdigits.errors import InputError, check_choice
@@ -29,7 +30,7 @@ INSTALL_HINTS = {
 
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        say(as_given(record.getMessage()))
 
 
 def set_up(device: str | None = None) -> str:

@@ -18,16 +18,17 @@ from jaxdigits.errors import InputError, needing, reading
 from jaxdigits.reports.metrics import Evaluation
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.files import remove_leftovers, to_json, write_atomically
-from jaxdigits.storage.model_file import FILE_NAME
+from jaxdigits.storage.model_file import CHECKPOINTS, FILE_NAME
 from jaxdigits.training.loop import Progress, Record
 
 METRICS, CHECKPOINT, BOARD, TABLE = "metrics.jsonl", "checkpoint.safetensors", "tensorboard", "sweep.csv"
-LOCK = ".lock"
+REPORT, MEMBERS, CHART, LOCK = "report.html", "runs.csv", "sweep.png", ".lock"
+WRITTEN = (FILE_NAME, METRICS, CHECKPOINTS, JOB, START, BOARD, REPORT, TABLE, MEMBERS, CHART, "rank-[0-9]*", LOCK)
 
 
 @contextmanager
 def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
-    """A writable folder that no other run has. Creating `marker` claims it. A run that saved nothing gives it back."""
+    """A folder with none of the `WRITTEN` files. Creating `marker` claims it. A run that saved nothing frees it."""
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for attempt in itertools.count(1):
         folder = out or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
@@ -39,9 +40,13 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
         except OSError as error:
             raise InputError(f"Cannot make {folder}: {error.strerror}. Choose another folder with --out.") from None
         with suppress(FileExistsError):
-            if not any((folder / file).exists() for file in (FILE_NAME, METRICS, CHECKPOINT, JOB, TABLE)):
+            if not (taken := [path for pattern in WRITTEN for path in folder.glob(pattern, case_sensitive=False)]):
                 (folder / marker).touch(exist_ok=False)
                 break
+        if out and taken and not any((out / file).exists() for file in (FILE_NAME, METRICS, JOB, TABLE)):
+            raise InputError(
+                f"{out} holds {taken[0].name}, which a run would overwrite. Choose a new folder with --out."
+            )
         if out:
             resume = ", or go on with train --resume" * (out / JOB).exists()
             raise InputError(f"{out} holds another run. Choose a new folder with --out{resume}.")

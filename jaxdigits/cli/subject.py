@@ -7,11 +7,10 @@ from jaxdigits.cli import options
 from jaxdigits.cli.terminal import say
 from jaxdigits.data.dataset import Split, positions_in
 from jaxdigits.data.load import is_known
-from jaxdigits.data.pixels import as_uint8
 from jaxdigits.nn.model import init
 from jaxdigits.nn.statistics import update_statistics
 from jaxdigits.nn.zoo import NETWORKS, get_model
-from jaxdigits.recognition.inputs import from_array
+from jaxdigits.recognition.inputs import from_levels
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.model_file import load
 from jaxdigits.training.auto import input_shape
@@ -28,7 +27,7 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
     source = data or (known if known and is_known(known) else None)
     if saved and not source:
         say("MNIST digits with arbitrary labels stand in for this model's data. For its own, give --data.")
-    dataset = options.read_data(source or "mnist")
+    dataset = options.read_data_for(saved, source) if saved and source else options.read_data(source or "mnist")
     shuffled = dataset.train.take(np.random.default_rng(seed).permutation(len(dataset.train))[: max(count, 64)])
     if saved:
         classifier = saved
@@ -40,7 +39,7 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
         )
         names = dataset.class_names if data else tuple(map(str, range(network.classes)))
         classifier = Classifier(network, init(network, jax.random.key(seed)), names)
-    images = as_uint8(from_array(classifier, shuffled.images))
+    images = from_levels(classifier, shuffled.images)
     if not saved:
         classifier.params.update(update_statistics(classifier.model, classifier.params, images))
     if source:

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from jaxdigits.cli import options, outcome, process, runs
+from jaxdigits.cli import options, outcome, process, runs, summary
 from jaxdigits.cli.job import new_job
 from jaxdigits.cli.terminal import print_json, progress_bar, say, shell_command
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.zoo import NETWORKS
-from jaxdigits.reports.metrics import evaluate
+from jaxdigits.reports.metrics import evaluate, largest_share
 from jaxdigits.storage.files import to_csv, write_atomically
 from jaxdigits.storage.model_file import MEMBER_NAME, save
 from jaxdigits.training.sweeps import MODES, Sweep, sweep
@@ -27,6 +27,7 @@ def command(
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = None,
     validation: options.Validation = None,
+    labels: options.Labels = None,
     groups: options.Groups = None,
     precision: options.Precision = None,
     seeds: Annotated[str, Option(help="How many seeds, or a list of them such as 3,4,5.")] = "3",
@@ -71,11 +72,16 @@ def command(
     say(f"Trained by {result.mode}{', until interrupted' * result.interrupted}. Wrote {folder}")
     best = result.settings[0].finished and result.best
     test = evaluate(best, job.data) if best and job.data.test else None  # after the ranking, which never sees it
+    validation_images = result.settings[0].runs[0].validation
+    assert validation_images is not None
+    share = largest_share((test.split if test else validation_images).labels)
     if as_json:
-        summary = {"settings": _rows(result), "test_accuracy": test and test.accuracy, "mode": result.mode}
-        print_json(summary | {"folder": str(folder)})
+        values = {"settings": _rows(result), "test_accuracy": test and test.accuracy, "baseline_accuracy": share}
+        print_json(values | {"mode": result.mode, "folder": str(folder)})
     else:
         print(result, *[f"Test accuracy of rank 1, as an ensemble: {test}"] * bool(test), sep="\n")
+    for line in summary.caveats(test) if test else [summary.baseline(result.settings[0].mean, share)]:
+        say(line)
     if not best:
         raise InputError("Every run diverged. Try a lower --lr.")
     say(f"Try it: {shell_command('jaxdigits', 'infer', '--model', folder / 'rank-1', 'IMAGE')}")
@@ -98,6 +104,6 @@ def _write(result: Sweep, folder: Path) -> None:
         for row, setting in zip(_rows(result), result.settings, strict=True)
         for run in setting.runs
     ]
-    for name, rows in ((runs.TABLE, _rows(result)), ("runs.csv", members)):
+    for name, rows in ((runs.TABLE, _rows(result)), (runs.MEMBERS, members)):
         write_atomically(folder / name, to_csv([rows[0], *(row.values() for row in rows)]))
-    write_atomically(folder / "sweep.png", render(sweep_chart(result), "png"))
+    write_atomically(folder / runs.CHART, render(sweep_chart(result), "png"))

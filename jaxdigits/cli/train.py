@@ -42,6 +42,7 @@ def command(
     ] = None,
     target_on: Annotated[str | None, Option(help="train (the default) or validation.")] = None,
     validation: options.Validation = None,
+    labels: options.Labels = None,
     groups: options.Groups = None,
     folds: Annotated[int | None, Option(min=2, help="Cross-validate first, then train on everything.")] = None,
     gradients: Annotated[str | None, Option(help="auto (jax.grad) or manual (the hand-derived formulas).")] = None,
@@ -101,5 +102,5 @@ def _train(job: Job, folder: Path, log: Callable[[Progress], None], **more: Any)
             recipe = replace(recipe, validation=share, calibrate=False)
         run = fit(recipe, data, checkpoint=folder / runs.CHECKPOINT, **more)
     if crossed and not run.validation:
-        run = replace(run, temperature=temperature(crossed.logits, data.train.labels))
+        run = replace(run, temperature=temperature(crossed.logits[crossed.scored], data.train.labels[crossed.scored]))
     return run, crossed

@@ -1,96 +1,98 @@
-"""Files of named arrays: NumPy's .npz and .npy, and SVHN's .mat."""
+"""Zip and tar archives. Each is unpacked into a private folder, which lasts as long as the process."""
 
-import re
-from collections.abc import Mapping
-from pathlib import Path
-from zipfile import ZipFile
+import atexit
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from typing import IO
 
-import numpy as np
+from isal import igzip
 
-from jaxdigits.data.found import PART_WORDS, SMALLEST_MAP, Found, check_size, log
+from jaxdigits.data.files import is_junk
+from jaxdigits.data.found import check_size
 from jaxdigits.errors import InputError, reading
 
-IMAGES, LABELS, GROUPS = ("x", "images", "data"), ("y", "labels", "target"), ("groups",)
+MAX_MEMBERS = 2_000_000
+
+type Member = tuple[str, int, IO[bytes] | str]  # its name and size, and its content or the name that it links to
+
+_archives: dict[str, str] = {}  # for each private folder, the archive that it holds
 
 
-def holds_labels(path: Path) -> bool:
-    """Whether the name is that of a .npy file of labels."""
-    return path.suffix.lower() == ".npy" and bool(set(_words(path)) & set(LABELS))
+def unpacked(path: Path) -> Path:
+    """A folder with the archive's files. It must stay, since pictures are read again for scoring."""
+    about = path.stat()
+    return _unpack(path, about.st_ino, about.st_size, about.st_mtime_ns)
 
 
-def read_npy(path: Path) -> Found:
-    """Images, with the labels file that is named alike if there is one: x_train.npy and y_train.npy, say."""
-    if holds_labels(path):
-        raise InputError(f"{path} holds labels, by its name. Name the images file, or the folder of both.")
-    stem = [word for word in _words(path) if word not in IMAGES]
-    labels = [
-        other
-        for other in sorted(path.parent.glob("*.[nN][pP][yY]"))
-        if holds_labels(other) and [word for word in _words(other) if word not in LABELS] == stem
-    ]
-    return Found(_array(path), _array(labels[0]) if labels else None)
+def as_given(text: str) -> str:
+    """`text` with each private folder's path replaced by its archive's, for a message."""
+    for folder, archive in _archives.items():
+        text = text.replace(folder, archive)
+    return text
 
 
-def _words(path: Path) -> list[str]:
-    return re.findall(r"[^\W_]+", path.stem.lower())
+@cache
+def _unpack(path: Path, *_version: int) -> Path:
+    private = tempfile.mkdtemp(prefix="jaxdigits-")
+    atexit.register(shutil.rmtree, private, ignore_errors=True)
+    (folder := Path(private, path.name)).mkdir()
+    total = 0
+    try:
+        with reading(path, "an archive"):
+            for count, (name, size, content) in enumerate(_members(path), 1):
+                check_size([total := total + size], 1, path)
+                if count > MAX_MEMBERS:
+                    raise InputError(f"{path} has over {MAX_MEMBERS:,} files. Unpack it first.")
+                _write(folder, name, content, path)
+    except BaseException:
+        shutil.rmtree(private, ignore_errors=True)
+        raise
+    _archives[str(folder)] = str(path)
+    return folder
 
 
-def _array(path: Path) -> np.ndarray:
-    """Large uint8 arrays stay on disk."""
-    with reading(path, "a NumPy array"):
-        array = np.lib.format.open_memmap(path, "r")
-    if array.dtype == np.uint8 and array.nbytes >= SMALLEST_MAP:
-        return array
-    check_size(array.shape, array.itemsize, path)
-    return np.array(array)
+def _members(path: Path) -> Iterator[Member]:
+    """Folders are left out, since the files' names imply them."""
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            check_size([sum(member.file_size for member in archive.infolist())], 1, path)
+            for member in archive.infolist():
+                if not member.filename.endswith(("/", "\\")):
+                    with archive.open(member) as content:
+                        yield member.filename, member.file_size, content
+        return
+    with (open if path.suffix.lower() == ".tar" else igzip.open)(path, "rb") as file:
+        with tarfile.open(fileobj=file, mode="r|", bufsize=2**16) as tar:
+            for entry in tar:
+                if entry.isfile() or entry.islnk():
+                    yield entry.name, entry.size, entry.linkname if entry.islnk() else tar.extractfile(entry) or ""
+                elif not entry.isdir():
+                    raise InputError(f"{path} holds {entry.name!r}, which is a link or a device. Unpack it first.")
+        file.read(2**20)  # gzip's checksum comes after the last member
 
 
-def read_npz(path: Path, groups: str | None) -> dict[str, Found]:
-    """Keras's x_train, y_train, x_test and y_test, or images and labels. Nothing is unpickled."""
-    with reading(path, "an .npz archive"), ZipFile(path) as archive:
-        check_size([sum(member.file_size for member in archive.infolist())], 1, path)
-        with np.load(path) as file:
-            arrays = {key.lower(): np.asarray(file[key]) for key in file}
-    group_names = GROUPS if groups is None else (groups.lower(),)
-    parts = {}
-    for part, words in PART_WORDS.items():
-        images, labels, grouping = (
-            _pick(arrays, names, words, part == "train") for names in (IMAGES, LABELS, group_names)
-        )
-        if images is not None:
-            parts[part] = Found(images, labels, grouping)
-    if not parts and len(arrays) == 1:
-        return {"train": Found(*arrays.values())}
-    if not parts:
-        raise InputError(f"{path} holds {sorted(arrays)}. Name the arrays images and labels, or x_train and y_train.")
-    used = {id(array) for found in parts.values() for array in found}
-    if unused := [key for key, array in arrays.items() if id(array) not in used]:
-        log.info("The arrays %s of %s are left out.", ", ".join(unused), path)
-    return parts
+def _write(folder: Path, name: str, content: IO[bytes] | str, archive: Path) -> None:
+    target = _inside(folder, name, archive)
+    if any(map(is_junk, target.parts[len(folder.parts) :])):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        raise InputError(f"{archive} holds {name!r} twice. Unpack it first.")
+    if isinstance(content, str):
+        target.hardlink_to(_inside(folder, content, archive))
+    else:
+        with target.open("xb") as file:
+            shutil.copyfileobj(content, file)
 
 
-def _pick(
-    arrays: Mapping[str, np.ndarray], names: tuple[str, ...], words: tuple[str, ...], bare: bool
-) -> np.ndarray | None:
-    keys = [
-        key
-        for name in names
-        for word in words
-        for key in (f"{name}_{word}", f"{word}_{name}", name + word, word + name)
-    ]
-    return next((arrays[key] for key in [*keys, *names * bare] if key in arrays), None)
-
-
-def read_mat(path: Path) -> Found:
-    """SVHN's layout: X is (height, width, channels, N), and in y the label 10 means the digit 0."""
-    from scipy.io import loadmat
-
-    with reading(path, "a MATLAB file of version 7 or earlier"):
-        arrays = loadmat(path, variable_names=["X", "y"])
-    if "X" not in arrays or arrays["X"].ndim != 4:
-        raise InputError(f"{path} is not in SVHN's layout: X of shape (height, width, channels, N), and labels y.")
-    images, labels = arrays["X"].transpose(3, 0, 1, 2), np.ravel(arrays["y"]) if "y" in arrays else None
-    if labels is not None and images.shape[1:] == (32, 32, 3) and np.isin(labels, range(1, 11)).all():
-        labels = labels % 10
-    planes = list(np.moveaxis(images, 3, 0))  # copying by channel is four times faster than all at once
-    return Found(np.stack(planes, axis=3, out=np.empty(images.shape, images.dtype)), labels)
+def _inside(folder: Path, name: str, archive: Path) -> Path:
+    """A Windows path takes both kinds of slash, and knows drives."""
+    place = PureWindowsPath(name)
+    if place.anchor or ".." in place.parts or not (target := folder.joinpath(*place.parts)).is_relative_to(folder):
+        raise InputError(f"{archive} holds {name!r}, which would land outside its folder.")
+    return target

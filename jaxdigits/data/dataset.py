@@ -1,17 +1,43 @@
 """The one type that every reader returns."""
 
-import zlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 from copy import replace
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from jaxdigits.data.copies import fingerprints
 from jaxdigits.data.fitting import Shape, fit_images
+from jaxdigits.data.scale import Scale
 from jaxdigits.errors import InputError
 
 PARTS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What was decided when a data set was read. Its model keeps this, and reads what it is given alike.
+
+    `scale` has the source's values for black and white. `transposed` images were stored with rows and columns
+    swapped, and `planar` rows with one colour after another. `labels` is the column or pattern that the user gave.
+    """
+
+    scale: Scale | None = None
+    transposed: bool = False
+    planar: bool | None = None
+    labels: str | None = None
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Reading:
+        """The inverse of `dataclasses.asdict`. Call it within `reading`, since malformed values raise anything."""
+        read = replace(cls(**values), scale=Scale(*values["scale"]) if values.get("scale") else None)
+        if (read.scale and not 0 < read.scale.span < math.inf) or not isinstance(read.labels, str | None):
+            raise ValueError("its record of how the data was read is malformed")
+        return read
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +45,7 @@ class Split:
     """`images` is uint8 (N, H, W, C), and `labels` (N,) holds indices into the class names.
 
     Images with equal `groups` (N,) stay on one side of any split. `files` (N,) says where each came from,
-    and `ids` (N,) keeps the `fingerprints` of images that have been fitted.
+    and `ids` (N,) keeps the `fingerprints` of images that were scaled or fitted.
     """
 
     images: np.ndarray
@@ -39,10 +65,12 @@ class Split:
         return Split(self.images[index], self.labels[index], groups, files, ids)
 
     def fingerprints(self) -> np.ndarray:
-        """A number (N,) for each image, which stays the same when the image is fitted to another shape."""
-        if self.ids is not None:
-            return self.ids
-        return np.array([zlib.crc32(image.tobytes()) for image in self.images], np.uint32)
+        """A number (N,) for each image, which is equal for copies, and stays the same when the image is fitted."""
+        return self._hashes if self.ids is None else self.ids
+
+    @cached_property
+    def _hashes(self) -> np.ndarray:
+        return fingerprints(self.images)
 
     def fitted(self, shape: Shape) -> Split:
         """With every image fitted to `shape` (H, W, C)."""
@@ -53,13 +81,18 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Labelled images (N, H, W, C), in splits. `test` and `validation` are None unless the source has such a split."""
+    """Labelled images (N, H, W, C), in splits. `test` and `validation` are None unless the source has such a split.
+
+    `label_source` says where the labels came from, such as "the column 'digit'".
+    """
 
     train: Split
     test: Split | None
     class_names: tuple[str, ...]
     validation: Split | None = None
     name: str = "arrays"
+    reading: Reading = Reading()
+    label_source: str = "the array of labels"
 
     @property
     def shape(self) -> Shape:
@@ -102,9 +135,12 @@ class Dataset:
 
 
 def positions_in(names: Sequence[str], labels: np.ndarray, source: str, owner: str) -> np.ndarray:
-    """Match labels to class names by name, never by position."""
+    """Match labels to class names by name, never by position. "07" is the class "7", unless they are two classes."""
     values = np.unique(labels)
     index = {name: position for position, name in enumerate(names)}
+    for padded in {str(value) for value in values if str(value).isdecimal()} - index.keys():
+        if len(equal := [name for name in names if name.lstrip("0") == padded.lstrip("0")]) == 1:
+            index[padded] = index[equal[0]]
     if unknown := [str(value) for value in values if str(value) not in index]:
         known = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
         raise InputError(f"{source} has the class {unknown[0]!r}, which the {owner} lacks. Its classes are {known}.")

@@ -10,19 +10,27 @@ from jaxdigits.data.found import OnProgress
 from jaxdigits.errors import InputError
 
 TIMEOUT = (5, 60)  # seconds to connect, and between two reads
+RETRIES = 2
 
 
 @dataclass(frozen=True)
 class Remote:
-    """Files under one URL, each with its SHA-256."""
+    """Files under one URL, each with its SHA-256. The `mirrors` have the same files."""
 
     summary: str
     url: str
     files: dict[str, str]
     class_names: tuple[str, ...] | None = None
+    mirrors: tuple[str, ...] = ()
 
 
 REMOTES = {
+    "cifar10": Remote(
+        "60,000 colour pictures of animals and vehicles (Krizhevsky); 170 MB",
+        "https://www.cs.toronto.edu/~kriz/",
+        {"cifar-10-binary.tar.gz": "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"},
+        mirrors=("https://mindspore-website.obs.cn-north-4.myhuaweicloud.com/notebook/datasets/",),
+    ),
     "fashion-mnist": Remote(
         "70,000 pictures of clothes (Xiao, Rasul and Vollgraf; MIT); 31 MB",
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -33,6 +41,7 @@ REMOTES = {
             "t10k-labels-idx1-ubyte.gz": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
         },
         ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
+        ("https://github.com/zalandoresearch/fashion-mnist/raw/master/data/fashion/",),
     ),
     "kmnist": Remote(
         "70,000 cursive Japanese characters (Clanuwat et al.; CC BY-SA 4.0); 21 MB",
@@ -83,19 +92,37 @@ class _Meter:
 
 def download(name: str, on_progress: OnProgress) -> Path:
     """The folder of a known data set. A file is moved into it only once its checksum is right."""
-    import pooch
-
     remote, folder = REMOTES[name], cache_folder() / "data" / name
     for file, checksum in remote.files.items():
-        downloader = pooch.HTTPDownloader(_Meter(file, on_progress), chunk_size=2**16, timeout=TIMEOUT)
-        try:
-            pooch.retrieve(remote.url + file, checksum, file, folder, downloader=downloader)
-        except (OSError, ValueError) as error:
+        failures = []
+        for url in (remote.url, *remote.mirrors):
+            try:
+                _fetch(url, file, checksum, folder, on_progress)
+                break
+            except (OSError, ValueError) as error:
+                failures.append(f"{url + file}: {_cause(error)}")
+        else:
             raise InputError(
-                f"Cannot download {remote.url + file}: {_cause(error)}. Put {', '.join(remote.files)} "
+                f"Cannot download {'; nor '.join(failures)}. Put {', '.join(remote.files)} "
                 f"from {remote.url} into {folder}, or pass a folder that holds them to --data."
-            ) from error
+            )
     return folder
+
+
+def _fetch(url: str, file: str, checksum: str, folder: Path, on_progress: OnProgress) -> None:
+    """pooch tries again after a bad answer or a broken transfer. With no connection at all, it need not wait."""
+    import pooch
+    import requests
+
+    def transfer(*arguments: object) -> None:
+        try:
+            pooch.HTTPDownloader(_Meter(file, on_progress), chunk_size=2**16, timeout=TIMEOUT)(*arguments)
+        except requests.ConnectionError as error:
+            if error.args and hasattr(error.args[0], "reason"):  # only a failure to connect has one
+                raise OSError("the server cannot be reached") from error
+            raise
+
+    pooch.Pooch(folder, url, {file: checksum}, retry_if_failed=RETRIES).fetch(file, downloader=transfer)
 
 
 def _cause(error: Exception) -> str:
@@ -103,8 +130,6 @@ def _cause(error: Exception) -> str:
 
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code} {error.response.reason}"
-    if isinstance(error, requests.ConnectionError | requests.Timeout):
-        return "the server cannot be reached"
     if isinstance(error, requests.RequestException):
         return "the transfer was cut off"
     return str(error) if isinstance(error, OSError) else "what arrived has the wrong checksum"

@@ -1,37 +1,85 @@
-"""What a reader finds in a source, and how that becomes a `Dataset`."""
+"""What a reader is asked for, what it finds, and the limit on its size."""
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from copy import replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdigits.data.dataset import Dataset, Split, positions_in
-from jaxdigits.data.pixels import as_images, as_uint8
-from jaxdigits.errors import InputError, reading
+from jaxdigits.errors import InputError
 
-PART_WORDS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "dev"),
-    "test": ("test", "testing", "t10k", "eval", "holdout"),
-}
 LARGEST_DATA = 8 * 2**30  # in memory; a memory map may be of any size
 SMALLEST_MAP = 2**28
 DEFLATE_RATIO = 1032  # the most that gzip can compress
 type OnProgress = Callable[[str, int, int], None]  # what is being read, how much of it is done, how much there is
+type Place = Callable[[int | np.integer], str]  # names a row in a message, such as "Line 5 of a.csv"
 
 log = logging.getLogger("jaxdigits")
 
 
-class Found(NamedTuple):
-    """Images in any layout that `as_images` knows, with labels that are still numbers or names."""
+class Request(NamedTuple):
+    """The user's `labels` and `groups`: each a column, an array's name or a pattern. Inference is not `labelled`."""
+
+    labels: str | None = None
+    groups: str | None = None
+    labelled: bool = True
+
+
+@dataclass(frozen=True)
+class Found:
+    """A source's images as it stores them. Readers decide nothing about their size, scale or orientation.
+
+    `images` is an array of pixels, or of objects (N,) that are pictures still to be decoded. `labels` are names, or
+    numbers that index any `class_names`. `origin` says where they came from, or else why there are none.
+    `parts` (N,) names each image's split, if the source says it row by row.
+    """
 
     images: np.ndarray
     labels: np.ndarray | None = None
+    origin: str = "the array of labels"
     groups: np.ndarray | None = None
-    files: np.ndarray | None = None
-    ids: np.ndarray | None = None
+    parts: np.ndarray | None = None
+    class_names: tuple[str, ...] | None = None
+
+    @property
+    def are_pictures(self) -> bool:
+        return self.images.dtype == object and self.images.ndim == 1
+
+    def divided(self, default: str) -> dict[str, Found]:
+        """By split. One whose labels are all empty, as a competition's test images' are, has none."""
+        if self.parts is None:
+            return {default: self}
+        pieces = {}
+        for part in dict.fromkeys(self.parts.tolist()):
+            rows = self.parts == part
+            labels, groups = (None if column is None else column[rows] for column in (self.labels, self.groups))
+            pieces[part] = replace(self, images=self.images[rows], labels=labels, groups=groups, parts=None)
+            if labels is not None and labels.dtype.kind == "U" and not labels.any():
+                pieces[part] = replace(pieces[part], labels=None, origin="")
+        return pieces
+
+
+def joined(pieces: Sequence[Found], source: object) -> Found:
+    """The shards of one split, as one."""
+    if len(pieces) == 1:
+        return pieces[0]
+    if (
+        len({(each.images.shape[1:], each.labels is None, each.groups is None, each.class_names) for each in pieces})
+        > 1
+    ):
+        raise InputError(f"The files of one split of {source} differ in their images' size, columns or classes.")
+    check_size([sum(each.images.nbytes for each in pieces)], 1, source)
+    columns = {name: [getattr(each, name) for each in pieces] for name in ("images", "labels", "groups")}
+    whole: dict[str, Any] = {name: np.concatenate(each) for name, each in columns.items() if each[0] is not None}
+    return replace(pieces[0], **whole)
+
+
+def as_objects(pictures: Sequence[object]) -> np.ndarray:
+    """Pictures as the `images` of a `Found`."""
+    return np.fromiter(pictures, object, len(pictures))
 
 
 def check_size(shape: Sequence[int], itemsize: int, source: object) -> None:
@@ -41,72 +89,3 @@ def check_size(shape: Sequence[int], itemsize: int, source: object) -> None:
             f"{source} is over the limit of {LARGEST_DATA // 2**30} GiB in memory. "
             "Save the images as a uint8 .npy file, which may be of any size."
         )
-
-
-def assemble(parts: Mapping[str, Found], name: str, class_names: Sequence[str] | None = None) -> Dataset:
-    """Given `class_names`, numeric labels index them. Otherwise the classes are the labels found in training."""
-    labels = {
-        part: as_labels(found.labels, f"{name} ({part})") for part, found in parts.items() if found.labels is not None
-    }
-    if not labels or ("train" in parts and "train" not in labels):
-        raise InputError(f"{name} has images but no labels. They can be classified, but not trained on or scored.")
-    for part in parts.keys() - labels.keys():
-        log.info("The %s images of %s have no labels, so they are left out.", part, name)
-    if "train" not in labels:
-        if len(labels) > 1:
-            raise InputError(f"{name} has {' and '.join(labels)} data but no training data. Name one of them alone.")
-        return assemble({"train": parts[next(iter(labels))]}, name, class_names)
-
-    names = tuple(map(str, sorted(np.unique(labels["train"]), key=_natural) if class_names is None else class_names))
-    splits = {}
-    for part, values in labels.items():
-        found, source = parts[part], f"{name} ({part})"
-        if class_names is None or values.dtype.kind != "i":
-            values = positions_in(names, values, source, "training data")
-        splits[part] = Split(as_uint8(as_images(found.images, source)), values, found.groups, found.files, found.ids)
-    data = Dataset(splits["train"], splits.get("test"), names, splits.get("validation"), name)
-    data.check()
-    _check_apart(data)
-    return data.fitted(data.shape)
-
-
-def _natural(label: object) -> tuple[int, int, str]:
-    text = str(label)
-    return (0, int(text), text) if text.isdecimal() else (1, 0, text)
-
-
-def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
-    """(N,) of int32 or str, from a column, one-hot rows or whole floats."""
-    if labels.dtype.kind not in "biufOSU":
-        raise InputError(f"The labels of {source} must be names or whole numbers, not {labels.dtype}.")
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
-        labels = labels.argmax(axis=1)
-    if labels.ndim != 1:
-        raise InputError(f"{source} needs one label for each image, but its labels have shape {labels.shape}.")
-    if labels.dtype == object and (absent := [i for i, label in enumerate(labels) if label is None or label != label]):
-        raise InputError(f"Image {absent[0]} of {source} has no label.")
-    if labels.dtype.kind not in "biuf":
-        with reading(f"the labels of {source}", "UTF-8 text"):
-            return np.char.decode(labels, "utf-8") if labels.dtype.kind == "S" else labels.astype(str)
-    if labels.dtype.kind in "iu" and labels.min(initial=0) >= 0 and int(labels.max(initial=0)) < 2**31:
-        return labels.astype(np.int32)
-    numbers = labels.astype(np.float64)
-    if len(bad := np.flatnonzero(~((numbers >= 0) & (numbers < 2**31) & (numbers == np.floor(numbers))))):
-        raise InputError(
-            f"Image {bad[0]} of {source} has label {numbers[bad[0]]:g}. A label is a name or a whole number from 0."
-        )
-    return numbers.astype(np.int32)
-
-
-def _check_apart(data: Dataset) -> None:
-    for part, split in data.splits.items():
-        if part == "train" or split.groups is None or data.train.groups is None:
-            continue
-        if len(shared := np.intersect1d(split.groups, data.train.groups)):
-            raise InputError(
-                f"{data.name} has {len(shared)} groups, such as {str(shared[0])!r}, in both train and {part}, which "
-                "inflates the score. Put all images in one set of class folders to have them split by group, "
-                "or keep this split with --groups none."
-            )

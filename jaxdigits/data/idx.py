@@ -11,32 +11,24 @@ from isal.igzip_lib import IsalError
 
 from jaxdigits.data.aligned import aligned_empty
 from jaxdigits.data.found import DEFLATE_RATIO, SMALLEST_MAP, Found, check_size
+from jaxdigits.data.names import holds_labels, labels_beside
 from jaxdigits.errors import InputError
 
-NAME = re.compile(r"(?P<stem>.*?)[-_.]?(?P<kind>images|labels)[-_.]idx\d[-_.]\w+(\.gz)?", re.IGNORECASE)
+NAME = re.compile(r"(images|labels)[-_.]idx\d[-_.]\w+(\.gz)?$", re.IGNORECASE)
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+QMNIST_COLUMNS = 8  # the class, and then the writer and other details
 PIECE = 2**18  # the bytes that are unzipped at once
-
-
-def holds_labels(path: Path) -> bool:
-    """Whether the name is that of an IDX file of labels."""
-    return (match := NAME.fullmatch(path.name)) is not None and match["kind"].lower() == "labels"
 
 
 def read_idx(path: Path) -> Found:
     """An images file, with the labels file of the same name if there is one beside it."""
-    match = NAME.fullmatch(path.name)
     if holds_labels(path):
         raise InputError(f"{path} holds labels. Name the images file, or the folder of both.")
-    labels = [
-        other
-        for other in sorted(path.parent.iterdir())
-        if match
-        and (twin := NAME.fullmatch(other.name))
-        and (twin["stem"].lower(), twin["kind"].lower()) == (match["stem"].lower(), "labels")
-        and other.is_file()
-    ]
-    return Found(_array(path), _array(labels[0]) if labels else None)
+    if not (beside := labels_beside(path, NAME.pattern)):
+        return Found(_array(path), origin="")
+    labels = _array(beside)
+    extended = labels.shape[1:] == (QMNIST_COLUMNS,) and labels.max() > 1
+    return Found(_array(path), labels[:, 0] if extended else labels, beside.name)
 
 
 def _array(path: Path) -> np.ndarray:

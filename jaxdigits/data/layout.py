@@ -1,81 +1,75 @@
-"""What in a folder is training, validation or test data, going by the names and the nesting."""
+"""Which of a folder's data files are training, validation and test data, going by their names."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
 from pathlib import Path
 
-from jaxdigits.data import archives, idx
-from jaxdigits.data.found import PART_WORDS, log
-from jaxdigits.data.pictures import is_junk
+from jaxdigits.data.files import is_data_file, is_table
+from jaxdigits.data.found import log
+from jaxdigits.data.names import SPLIT_WORDS, holds_labels, pair_name, part_of, words
+from jaxdigits.data.tables import holds_pixels
 from jaxdigits.errors import InputError
 
-TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-ARRAYS = (".npz", ".npy", ".mat")
-USUAL_PICTURES = (".png", ".jpg", ".jpeg")
+SHARD = re.compile(r"-\d+-of-\d+.*|[-_]?\d+(?=\.(bin|parquet)$)")
+MAX_LISTED = 8
 
 
-def is_data_file(path: Path) -> bool:
-    """Whether the name is that of a table or an array of images, as opposed to one picture."""
-    return path.name.lower().endswith(TABLES + ARRAYS) or idx.NAME.fullmatch(path.name) is not None
+def sort_files(root: Path, files: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The files that hold images, and the tables that may name pictures. Of each, only those nearest to `root`."""
+    named = [file for file in files if is_data_file(file) and "submission" not in words(file.name)]
+    pairs = {(file.parent, pair_name(file)) for file in named if not holds_labels(file)}
+    named = [file for file in named if not (holds_labels(file) and (file.parent, pair_name(file)) in pairs)]
+    images, tables = [], [file for file in files if file.parent == root and file.suffix.lower() == ".txt"]
+    for depth in sorted({_depth(root, file) for file in named}):
+        level = [file for file in named if _depth(root, file) == depth]
+        images = [file for file in level if not is_table(file) or holds_pixels(file)]
+        tables += [file for file in level if file not in images] if depth <= 2 else []
+        if images:
+            break
+    return images, tables
 
 
-def find_parts(path: Path) -> dict[str, Path]:
-    """For each split, a data file or a folder of class folders. Whatever else is there is reported."""
-    if not path.is_dir():
-        return {"train": path}
-    folders, files = _entries(path)
-    named = [folder for folder in folders if _part(folder)]
-    # A folder called "train" that holds only pictures, beside other folders, is the class of trains.
-    if named and (named == folders or any(_part(folder) == "train" and any(_entries(folder)) for folder in named)):
-        chosen = {part: _sole_file(folder) or folder for part, folder in _by_part(named).items()}
-    elif len(folders) == 1 and not files and any(_entries(folders[0])):
-        chosen, folders = find_parts(folders[0]), []  # as an archive unpacks
-    elif not files or (len(folders) > 1 and all(map(_pictures, folders))):
-        chosen, folders = {"train": path}, []
-    elif len({_spelling(file) for file in files}) == 1:
-        chosen, folders = {"train": files[0]}, []
-    elif chosen := _by_part(files):
-        folders = []
-    else:
-        raise InputError(f"{path} holds several data files, and none is called train or test. Name one.")
-    taken = {(entry.parent, _spelling(entry)) for choice in chosen.values() for entry in (choice, choice.parent)}
-    for entry in [*folders, *files]:
-        if (path, _spelling(entry)) not in taken:
-            log.info("%s is not taken as training, validation or test data, so it is left out.", entry)
-    if path not in chosen.values() and (loose := _pictures(path)):
-        log.info("%s is in no class folder, so it is left out, with any picture beside it.", loose[0])
-    return chosen
+def by_part(root: Path, files: list[Path]) -> dict[str, list[Path]]:
+    """For each split, its file or its shards. Whatever else is there is reported."""
+    files = list({(file.parent, _spelling(file)): file for file in reversed(files)}.values())[::-1]
+    parts: defaultdict[str | None, list[Path]] = defaultdict(list)
+    for file in files:
+        names = file.parts[len(root.parts) :]
+        cifar = "train" if file.name.lower().startswith("data_batch") else None
+        parts[next(filter(None, map(part_of, reversed(names))), cifar)].append(file)
+    if len(parts) > 1 or None not in parts:
+        for file in parts.pop(None, []):
+            log.info("%s is not taken as training, validation or test data, so it is left out.", file)
+    for part, shards in parts.items():
+        if len({(file.parent, SHARD.sub("", file.name)) for file in shards}) > 1:
+            choices = list(dict.fromkeys(str(_set_name(file, files)) for file in shards))
+            listed = ", ".join(choices[:MAX_LISTED]) + ", ..." * (len(choices) > MAX_LISTED)
+            what = f"several sets of {part} data" if part else "several data files, and none is called train or test"
+            raise InputError(f"{root} holds {what}. Name one: {listed}.")
+    return {part or "train": shards for part, shards in parts.items()}
 
 
-def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The subfolders and the files of images. Kaggle's MNIST repeats each IDX file in a folder of the same name."""
-    entries = sorted(entry for entry in folder.iterdir() if not is_junk(entry))
-    files = [entry for entry in entries if is_data_file(entry) and entry.is_file()]
-    files = [file for file in files if not (idx.holds_labels(file) or archives.holds_labels(file))]
-    return [entry for entry in entries if entry.is_dir() and not (files and idx.NAME.fullmatch(entry.name))], files
+def files_of_set(path: Path) -> list[Path]:
+    """The data files whose names begin like `path`, such as "emnist-letters", and go on with a split."""
+    beside = sorted(path.parent.iterdir()) if path.parent.is_dir() else []
+    return [file for file in beside if is_data_file(file) and _prefix(file) == path.name != ""]
 
 
-def _sole_file(folder: Path) -> Path | None:
-    folders, files = _entries(folder)
-    return files[0] if len(files) == 1 and not folders and not _pictures(folder) else None
+def _set_name(file: Path, files: list[Path]) -> Path:
+    """What to pass to get this file with its other splits."""
+    if all(other.parent != file.parent or _prefix(other) == _prefix(file) for other in files):
+        return file.parent if any(other.parent != file.parent for other in files) else file
+    return file.with_name(_prefix(file)) if _prefix(file) else file
 
 
-def _pictures(folder: Path) -> list[Path]:
-    return [entry for entry in folder.iterdir() if entry.suffix.lower() in USUAL_PICTURES and not is_junk(entry)]
+def _prefix(file: Path) -> str:
+    match = re.match(rf"(.+?)[-_.]({'|'.join(sorted(SPLIT_WORDS))})[-_.]", file.name, re.IGNORECASE)
+    return match[1] if match else ""
 
 
-def _part(path: Path) -> str | None:
-    """One role for each name: "train_val.csv" is training data and nothing else."""
-    words = {word.lower() for word in re.findall(r"t10k|[A-Z]?[a-z]+|[A-Z]+", path.name)}
-    return next((part for part, known in PART_WORDS.items() if words & set(known)), None)
-
-
-def _by_part(paths: Iterable[Path]) -> dict[str, Path]:
-    chosen: dict[str, Path] = {}
-    for path in paths:
-        if (part := _part(path)) and _spelling(rival := chosen.setdefault(part, path)) != _spelling(path):
-            raise InputError(f"Both {rival} and {path} look like {part} data. Name one, or move one away.")
-    return chosen
+def _depth(root: Path, file: Path) -> int:
+    """The folders above it that are not named after a split. Kaggle's MNIST repeats each file in one named like it."""
+    return sum(not part_of(name) or is_data_file(Path(name)) for name in file.parts[len(root.parts) : -1])
 
 
 def _spelling(path: Path) -> str:

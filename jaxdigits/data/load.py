@@ -1,6 +1,8 @@
-"""`load_data`: from a name, a path or arrays to the right reader."""
+"""`load_data`: from a name, a path or arrays to a `Dataset`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -8,16 +10,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxdigits.data import idx
-from jaxdigits.data.archives import read_mat, read_npy, read_npz
-from jaxdigits.data.dataset import Dataset
+from jaxdigits.data import emnist
+from jaxdigits.data.archives import as_given
+from jaxdigits.data.assemble import assemble, labelled_parts
+from jaxdigits.data.dataset import Dataset, Reading
 from jaxdigits.data.downloads import REMOTES, download
 from jaxdigits.data.fitting import Shape
-from jaxdigits.data.folders import read_folders
-from jaxdigits.data.found import Found, OnProgress, assemble, log
-from jaxdigits.data.layout import ARRAYS, TABLES, find_parts
-from jaxdigits.data.pixels import as_array, as_images
-from jaxdigits.data.tables import read_table
+from jaxdigits.data.found import Found, OnProgress, Request, log
+from jaxdigits.data.layout import files_of_set
+from jaxdigits.data.names import words
+from jaxdigits.data.pixels import as_array, channels_last, is_planar
+from jaxdigits.data.sources import Source, read_file, read_path
 from jaxdigits.data.tfds import read_tfds
 from jaxdigits.errors import InputError, SettingError, reading
 
@@ -32,44 +35,39 @@ def load_data(
     test: Pair | None = None,
     validation: Pair | None = None,
     class_names: Sequence[str] | None = None,
+    labels: str | None = None,
     groups: str | ArrayLike | None = None,
     shape: Shape | None = None,
+    like: Reading | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Dataset:
-    """Read a known name, "tfds:NAME", a file, a folder, or arrays (images (N, H, W, C), labels (N,)).
+    """Read a known name, "tfds:NAME", a file, a folder, an archive, or arrays (images (N, H, W, C), labels (N,)).
 
     `test` and `validation` are further pairs of arrays.
+    `labels` is a column or array name, a regular expression on file names, or "folders".
     `groups` keeps related images on one side of every split. It is an array with a value for each
     training image, a column or array name, a regular expression on file names, or "none".
     With `shape` (H, W, C), images are fitted to it as they are read.
+    `like` is a classifier's `reading`, for images that are to be scaled and turned as its own were.
     """
     shape = None if shape is None else _checked(shape)
-    named = groups if isinstance(groups, str) else None
-    if not isinstance(source, str | PathLike):
-        name, parts = "arrays", {"train": _pair(source)}
-    elif isinstance(source, PathLike) or not is_known(source):
-        name = f"./{source}" if is_known(str(source)) else str(source)
-        with reading(name, "data"):  # a folder that may not be listed, or an unknown ~user
-            parts = _read_path(Path(source).expanduser(), shape, named, on_progress)
-    elif (name := source).startswith("tfds:"):
-        parts, names = read_tfds(name.removeprefix("tfds:"), shape, on_progress)
-        class_names = class_names or names
-    else:
-        if Path(name).exists():
-            log.info("%s is the known data set. For the folder of that name here, write ./%s.", name, name)
-        parts = _read_path(MNIST if name == "mnist" else download(name, on_progress), shape, named, on_progress)
-        class_names = class_names or (REMOTES[name].class_names if name in REMOTES else None)
-    parts |= {part: _pair(pair) for part, pair in (("test", test), ("validation", validation)) if pair is not None}
-    first = "train" if "train" in parts else next(iter(parts))
-    if groups is not None and named is None:
-        column = np.asarray(groups)
-        parts[first] = parts[first]._replace(groups=column.astype(str) if column.dtype == object else column)
-    elif named == "none":
-        parts = {part: found._replace(groups=None) for part, found in parts.items()}
-    elif named and parts[first].groups is None:
-        raise InputError(f"{name} has no column or array {named!r} to group by.")
-    data = assemble(parts, name, class_names)
-    return data if shape is None else data.fitted(shape)
+    if not isinstance(labels, str | None):
+        raise SettingError("labels names a column or a pattern. Pass an array of them as load_data((images, labels)).")
+    request = Request(labels, groups if isinstance(groups, str) else None)
+    name = _name(source)
+    with _naming_archives():
+        parts, file = _find(source, request, shape, on_progress)
+        if labels and (not isinstance(source, str | PathLike) or is_known(name)):
+            raise SettingError(f"There is no column or file name in {name} to take the labels {labels!r} from.")
+        if file and class_names is None and emnist.is_emnist(file):
+            mapping = emnist.read_mapping(file)
+            parts = {part: emnist.with_characters(found, mapping, file) for part, found in parts.items()}
+        if class_names is None and name in REMOTES:
+            class_names = REMOTES[name].class_names
+        given = {part: _pair(pair) for part, pair in (("test", test), ("validation", validation)) if pair is not None}
+        parts = _grouped(labelled_parts(parts | given, name), groups, name)
+        decided = replace(_orientation(parts["train"].images, file, like), labels=labels)
+        return assemble(parts, name, class_names, decided, shape, like, on_progress)
 
 
 def is_known(source: str) -> bool:
@@ -77,10 +75,79 @@ def is_known(source: str) -> bool:
     return source in ("mnist", *REMOTES) or source.startswith("tfds:")
 
 
-def read_images(path: Path) -> np.ndarray:
-    """The images (N, H, W, C) of a table or array file, labelled or not. Of several splits, the test split."""
-    parts = _read_file(path, None)
-    return as_images((parts.get("test") or next(iter(parts.values()))).images, str(path))
+def exists(source: str) -> bool:
+    """Whether it is a name, a path, or the start of the names of a set's files."""
+    return is_known(source) or Path(source).exists() or bool(files_of_set(Path(source)))
+
+
+def read_images(path: Path, like: Reading | None = None) -> np.ndarray:
+    """A data file's images, upright but not scaled: (N, H, W, C), or pictures (N,). Of several arrays, the test's."""
+    parts = read_file(path, Request(labelled=False))
+    if (found := parts.get("test") or next(iter(parts.values()))).are_pictures:
+        return found.images
+    decided = _orientation(found.images, path, like)
+    images = channels_last(found.images, str(path), decided.planar)
+    return images.swapaxes(1, 2) if decided.transposed else images
+
+
+def _name(source: str | PathLike[str] | Pair) -> str:
+    if not isinstance(source, str | PathLike):
+        return "arrays"
+    return f"./{source}" if isinstance(source, PathLike) and is_known(str(source)) else str(source)
+
+
+def _find(source: str | PathLike[str] | Pair, request: Request, shape: Shape | None, on_progress: OnProgress) -> Source:
+    if not isinstance(source, str | PathLike):
+        return Source({"train": _pair(source)})
+    if isinstance(source, str) and source.startswith("tfds:"):
+        return Source(read_tfds(source.removeprefix("tfds:"), shape, on_progress))
+    if isinstance(source, str) and is_known(source):
+        if Path(source).exists():
+            log.info("%s is the known data set. For the folder of that name here, write ./%s.", source, source)
+        return read_path(MNIST if source == "mnist" else download(source, on_progress), request)
+    with reading(source, "data"):  # a folder that may not be listed, or an unknown ~user
+        if not (path := Path(source).expanduser()).exists() and not files_of_set(path):
+            raise InputError(
+                f"There is no file or folder {path}. The known names are mnist, {', '.join(REMOTES)} and tfds:NAME."
+            )
+        return read_path(path, request)
+
+
+def _orientation(images: np.ndarray, file: Path | None, like: Reading | None) -> Reading:
+    """EMNIST is transposed unless its writing stands upright. What may be so is transposed if it lies sideways."""
+    if images.dtype == object:
+        return Reading()
+    planar = like.planar if (shown := is_planar(images)) is None and like else shown
+    if not file:
+        return Reading(planar=planar)
+    usually = emnist.is_emnist(file) or bool(like and like.transposed)
+    perhaps = "emnist" in words(file.absolute().parent.name) or (file.suffix.lower() == ".mat" and images.ndim == 2)
+    sideways = emnist.lies_sideways(channels_last(images, str(file), planar)) if usually or perhaps else None
+    return Reading(transposed=usually if sideways is None else sideways, planar=planar)
+
+
+def _grouped(parts: dict[str, Found], groups: str | ArrayLike | None, name: str) -> dict[str, Found]:
+    if groups is None:
+        return parts
+    if not isinstance(groups, str):
+        column = np.asarray(groups)
+        return parts | {
+            "train": replace(parts["train"], groups=column.astype(str) if column.dtype == object else column)
+        }
+    if groups == "none":
+        return {part: replace(found, groups=None) for part, found in parts.items()}
+    if parts["train"].groups is None:
+        raise InputError(f"{name} has no column or array {groups!r} to group by.")
+    return parts
+
+
+@contextmanager
+def _naming_archives() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.args = (as_given(str(error)),)
+        raise
 
 
 def _checked(shape: Shape) -> Shape:
@@ -93,44 +160,3 @@ def _pair(pair: Pair) -> Found:
     if not isinstance(pair, Sequence) or len(pair) != 2:
         raise InputError("Pass a name, a path, or arrays as one pair: load_data((images, labels)).")
     return Found(as_array(pair[0]), as_array(pair[1]))
-
-
-def _read_path(path: Path, shape: Shape | None, groups: str | None, on_progress: OnProgress) -> dict[str, Found]:
-    if not path.exists():
-        raise InputError(
-            f"There is no file or folder {path}. The known names are mnist, {', '.join(REMOTES)} and tfds:NAME."
-        )
-    parts = find_parts(path)
-    roots = {part: root for part, root in parts.items() if root.is_dir()}
-    found = read_folders(roots, shape, groups, on_progress)
-    for part, file in parts.items():
-        if part not in roots:
-            inside = _read_file(file, groups)
-            if len(parts) == 1:
-                return inside
-            if len(inside) > 1:
-                raise InputError(f"{file} holds several splits of its own. Name that file alone.")
-            found[part] = inside.popitem()[1]
-    if not found:
-        raise InputError(f"{path} holds no data set. Give each class a subfolder of pictures.")
-    return found
-
-
-def _read_file(path: Path, groups: str | None) -> dict[str, Found]:
-    name = path.name.lower()
-    if name.endswith(".npz"):
-        return read_npz(path, groups)
-    if name.endswith((*TABLES, ".txt")):
-        found = read_table(path, groups)
-    elif name.endswith(ARRAYS):
-        found = read_mat(path) if name.endswith(".mat") else read_npy(path)
-    elif "idx" in name or "ubyte" in name:
-        found = idx.read_idx(path)
-    else:
-        raise InputError(
-            f"{path} is no known kind of data. Give a folder, or a .csv, .tsv, .npz, .npy, .mat or IDX file. "
-            "Unpack an archive first."
-        )
-    if name.startswith("emnist"):  # stored transposed
-        found = found._replace(images=as_images(found.images, str(path)).swapaxes(1, 2))
-    return {"train": found}

@@ -1,73 +1,70 @@
-"""Picture files, decoded as a person sees them: upright, opaque and in 8 bits."""
+"""Picture files, decoded as a person sees them: upright and opaque."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from io import BytesIO
 from os import PathLike
-from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from xxhash import xxh3_64_intdigest
 
-from jaxdigits.data.fitting import Shape, as_picture, fit_image
+from jaxdigits.data.copies import fingerprints
+from jaxdigits.data.fitting import LARGEST_KEPT_SIDE, as_picture
 from jaxdigits.errors import InputError, reading
 
 MOST_PIXELS = 250_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
-JUNK = {"thumbs.db", "desktop.ini", "__macosx", "icon\r"}
-NOTES = {".txt", ".md", ".json", ".xml", ".csv", ".yaml", ".yml", ".aae", ".xmp"}
+DETAIL = 4  # a JPEG is decoded at no less than this many times the size that it is fitted to
+OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}  # JAX runs only where the native order is "L"
 
 
 class Upload(BytesIO):
-    """A picture file held in memory."""
+    """A picture file held in memory. `name` is for messages."""
+
+    def __init__(self, content: bytes, name: str = "the file") -> None:
+        super().__init__(content)
+        self.name = name
 
     def __str__(self) -> str:
-        return "the file"
+        return self.name
+
+
+class Decoded(NamedTuple):
+    """`pixels` are as `read_picture` gives them."""
+
+    pixels: np.ndarray
+    fingerprint: int
 
 
 type Picture = str | PathLike[str] | Upload | Image.Image
 PICTURES = str, PathLike, Upload, Image.Image
 
 
-def is_junk(path: Path) -> bool:
-    """What operating systems leave in folders."""
-    return path.name.startswith(".") or path.name.lower() in JUNK
-
-
-def picture_files(folder: Path, above: tuple[Path, ...] = ()) -> list[Path]:
-    """Every file below `folder`, in order, but for junk and notes. The rest must decode or be reported."""
-    if (real := folder.resolve()) in above:
-        raise InputError(f"{folder} links back to {real}, which holds it. Remove the link.")
-    files = []
-    for path in sorted(folder.iterdir()):
-        if is_junk(path):
-            continue
-        if path.is_dir():
-            files += picture_files(path, (*above, real))
-        elif path.suffix.lower() not in NOTES and path.name.upper() not in ("README", "LICENSE"):
-            files.append(path)
-    return files
-
-
 def picture_size(source: Picture) -> tuple[int, int]:
     """The upright (height, width), from the header alone."""
     with _opened(source) as picture:
-        turned = (picture.format != "PNG" or "exif" in picture.info) and picture.getexif().get(0x0112, 1) > 4
-        return picture.size if turned else (picture.height, picture.width)
+        return _upright_size(picture)
 
 
 def read_picture(source: Picture, side: int) -> np.ndarray:
-    """uint8 (H, W, 1 or 3). A large JPEG is decoded at reduced size, with no side under `side`."""
+    """(H, W, 1 or 3): uint8, or a deeper picture's own values. A large JPEG is reduced, with no side under `side`."""
     with _opened(source) as picture:
-        if picture is not source and picture.format != "HEIF":  # whose draft is an embedded thumbnail
-            picture.draft(None, (side, side))
-        return _pixels(picture)
+        return _pixels(picture, source, side)
 
 
-def read_fitted(source: Picture, shape: Shape) -> np.ndarray:
-    """The picture as a uint8 image of `shape`."""
-    return fit_image(read_picture(source, 4 * max(shape)), shape)
+def decode(source: Picture, side: int) -> Decoded:
+    """`read_picture`, with the picture's fingerprint."""
+    with _opened(source) as picture:
+        return _decode(picture, source, side)
+
+
+def peek(source: Picture, largest: int) -> Decoded | tuple[int, int]:
+    """`decode` for a picture with no side over `largest`, and `picture_size` for any other."""
+    with _opened(source) as picture:
+        return _decode(picture, source, largest) if max(picture.size) <= largest else _upright_size(picture)
 
 
 def to_png(image: np.ndarray) -> bytes:
@@ -106,16 +103,53 @@ def _open(source: Picture) -> AbstractContextManager[Image.Image]:
         raise InputError(f"{source} is not a picture in a known format ({', '.join(FORMATS)}).") from None
 
 
-def _pixels(picture: Image.Image) -> np.ndarray:
-    picture = ImageOps.exif_transpose(picture)
+def _upright_size(picture: Image.Image) -> tuple[int, int]:
+    """Pillow gives a TIFF's size upright already, and would decode a PNG to look for EXIF after its pixels."""
+    tagged = picture.format != "TIFF" and (picture.format != "PNG" or "exif" in picture.info)
+    turned = tagged and picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+    return picture.size if turned else (picture.height, picture.width)
+
+
+def _decode(picture: Any, source: Picture, side: int) -> Decoded:
+    """The pixels of a large JPEG depend on `side`, so it is known by its bytes, which are read once for both uses."""
+    if picture.format in ("JPEG", "MPO") and max(picture.size) > LARGEST_KEPT_SIDE:
+        picture.fp.seek(0)
+        content = picture.fp.read()
+        with _open(copy := Upload(content)) as again:
+            return Decoded(_pixels(again, copy, side), xxh3_64_intdigest(content))
+    pixels = _pixels(picture, source, side)
+    return Decoded(pixels, int(fingerprints(pixels[None])[0]))
+
+
+def _pixels(picture: Image.Image, source: Picture, side: int) -> np.ndarray:
+    if picture is not source and picture.format != "HEIF":  # whose draft is an embedded thumbnail
+        picture.draft(None, (side, side))
+    low_bytes = None if picture is source else _low_bytes(picture, source)
+    if picture is source:
+        picture = ImageOps.exif_transpose(picture)
+    else:
+        ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode[0] in "IF":  # Pillow's own conversion clips these to white
-        deep = np.nan_to_num(np.asarray(picture, np.float32))
-        full = next((full for full in (1, 255, 65535) if deep.max() <= full), deep.max())
-        return (deep.clip(0) * (255 / full)).round().astype(np.uint8)[..., None]
+        return np.nan_to_num(np.asarray(picture), posinf=0, neginf=0)[..., None]
+    if low_bytes is not None and (values := np.asarray(picture))[..., 3:].min(initial=255) == 255:
+        return (values.astype(np.uint16) << 8 | low_bytes)[..., :3]
     mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
     if picture.has_transparency_data:
         picture = _flatten(picture.convert("RGBA"))
-    return np.atleast_3d(np.asarray(picture.convert(mode)))
+    return np.atleast_3d(np.asarray(picture if picture.mode == mode else picture.convert(mode)))
+
+
+def _low_bytes(picture: Any, source: Picture) -> np.ndarray | None:
+    """Of 16-bit colour, Pillow keeps the high bytes. Told the other byte order, it gives the low ones."""
+    if picture.mode not in ("RGB", "RGBA") or picture.format not in ("PNG", "TIFF") or not picture.tile:
+        return None
+    plain = isinstance(arguments := picture.tile[0].args, str)
+    if not (other := OTHER_BYTE.get((arguments if plain else arguments[0]).removeprefix(picture.mode))):
+        return None
+    with _open(source) as again:
+        layout = picture.mode + other
+        again.tile = [tile._replace(args=layout if plain else (layout, *tile.args[1:])) for tile in picture.tile]  # type: ignore[attr-defined]
+        return np.asarray(ImageOps.exif_transpose(again))
 
 
 def _flatten(picture: Image.Image) -> Image.Image:

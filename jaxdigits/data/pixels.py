@@ -1,4 +1,4 @@
-"""Arrays of pixels as people have them, brought to one layout and one range."""
+"""Arrays of pixels as people have them, brought to one layout: (N, H, W, C)."""
 
 import math
 
@@ -9,31 +9,7 @@ from jaxdigits.errors import InputError
 
 CHANNELS = (1, 3)
 MOST_FIRST = 4  # channels that are told from a height
-OVERSHOOT = 0.1  # what resampling may add to a range
-DIMMEST = 16  # fractions that peak between 1 and this fit neither range
-
-
-def as_images(array: ArrayLike, source: str) -> np.ndarray:
-    """(N, H, W, C), as uint8 or as float32 in [0, 1].
-
-    Takes (N, H, W), channels first or last, and flat rows of square grey images. The range is read
-    from the largest value: 0 to 1, 0 to 255, or 0 to 65,535 in a 16-bit array.
-    """
-    images = channels_last(np.asarray(array), source)
-    if images.dtype.kind not in "biuf":
-        raise InputError(f"The pixels of {source} must be numbers, not {images.dtype}.")
-    low, high = float(images.min()), float(images.max())
-    if not math.isfinite(low + high):
-        first = np.flatnonzero(~np.isfinite(images).all(axis=(1, 2, 3)))[0]
-        raise InputError(f"Image {first} of {source} has a NaN or infinite pixel.")
-    full = 1 if high <= 1 + OVERSHOOT else 65535 if high > 255 and images.dtype == np.uint16 else 255
-    slack = OVERSHOOT if images.dtype.kind == "f" else 0
-    if low < -slack or high > full + slack or (1 + OVERSHOOT < high < DIMMEST and (images % 1).any()):
-        raise InputError(f"The pixels of {source} run from {low:g} to {high:g}. Scale them to 0-1 or 0-255.")
-    if images.dtype.kind != "f" and full == 255:
-        return np.ascontiguousarray(images, np.uint8)
-    scaled = np.divide(images, full, dtype=np.float32)
-    return scaled.clip(0, 1, out=scaled)
+SAMPLE = 256
 
 
 def as_array(value: ArrayLike) -> np.ndarray:
@@ -44,20 +20,27 @@ def as_array(value: ArrayLike) -> np.ndarray:
         raise InputError("The images differ in size. Resize them, or pass them as pictures.") from None
 
 
-def as_uint8(images: np.ndarray) -> np.ndarray:
-    """The result of `as_images` in 256 levels."""
-    if images.dtype == np.uint8:
-        return images
-    levels = images * 255
-    return levels.round(out=levels).astype(np.uint8, order="C")
+def square_shape(length: int) -> tuple[int, int, int] | None:
+    """The square image, grey or RGB, that has `length` values, if there is one."""
+    shapes = ((side := math.isqrt(length // channels), side, channels) for channels in CHANNELS)
+    return next((shape for shape in shapes if shape[0] > 1 and math.prod(shape) == length), None)
 
 
-def channels_last(array: np.ndarray, source: str) -> np.ndarray:
-    """A view (N, H, W, C) of any layout that `as_images` takes."""
+def channels_last(array: np.ndarray, source: str, planar: bool | None = None) -> np.ndarray:
+    """A view (N, H, W, C) of (N, H, W), of channels first or last, or of flat rows of square images.
+
+    `planar` is as `is_planar` gives it, for flat rows that do not show it themselves.
+    """
     if not array.size:
         raise InputError(f"{source} holds no images.")
-    if array.ndim == 2 and (side := math.isqrt(array.shape[1])) > 1 and side**2 == array.shape[1]:
-        return array.reshape(-1, side, side, 1)
+    if array.ndim == 2 and (shape := square_shape(array.shape[1])):
+        planar = planar if (shown := is_planar(array)) is None else shown
+        if shape[2] > 1 and planar is None:
+            raise InputError(
+                f"The rows of {source} could run RGBRGB... or RR...GG...BB. Save them as (N, height, width, 3), "
+                "or in a table under headings such as r0, g0, b0."
+            )
+        return _unflatten(array, shape, bool(planar))
     if array.ndim == 3:
         return array[..., None]
     if array.ndim == 4:
@@ -66,5 +49,32 @@ def channels_last(array: np.ndarray, source: str) -> np.ndarray:
         return array.transpose(0, 2, 3, 1) if first else array
     raise InputError(
         f"The images of {source} have shape {array.shape}. Give (N, height, width, channels), (N, height, width), "
-        "or one row for each square grey image."
+        "or one row for each square image."
     )
+
+
+def is_planar(rows: np.ndarray) -> bool | None:
+    """Whether flat RGB rows hold one channel after another: the right order gives the smoother images.
+
+    None if both are as smooth, and for any other array.
+    """
+    shape = square_shape(rows.shape[1]) if rows.ndim == 2 and rows.size and rows.dtype.kind in "biuf" else None
+    if not shape or shape[2] == 1:
+        return None
+    sample = rows[:: -(-len(rows) // SAMPLE)].astype(np.float64)
+    interleaved, planar = (
+        sum(np.abs(np.diff(_unflatten(sample, shape, order), axis=axis)).mean() for axis in (1, 2))
+        for order in (False, True)
+    )
+    if not interleaved + planar:  # blank images, which are the same either way
+        return False
+    return None if math.isclose(interleaved, planar, rel_tol=0.03) else bool(planar < interleaved)
+
+
+def is_grey(images: np.ndarray) -> bool:
+    """Whether the channels of (N, H, W, C) are all equal. One row of one image usually shows that they are not."""
+    return all((part[..., 1:] == part[..., :1]).all() for part in (images[0, images.shape[1] // 2], images))
+
+
+def _unflatten(rows: np.ndarray, shape: tuple[int, int, int], planar: bool) -> np.ndarray:
+    return rows.reshape(-1, *shape[::-1]).transpose(0, 2, 3, 1) if planar else rows.reshape(-1, *shape)

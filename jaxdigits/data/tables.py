@@ -1,106 +1,152 @@
-"""CSV and TSV files with one image in each row: from the text to a grid of cells."""
+"""CSV and TSV files with one image in each row: a pixel in each column, or all of them in one cell."""
 
-import csv
 import re
 from collections import defaultdict
-from itertools import count, zip_longest
+from collections.abc import Sequence
+from copy import replace
+from itertools import batched, count, zip_longest
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from isal import igzip
 
-from jaxdigits.data import columns
-from jaxdigits.data.columns import is_number
-from jaxdigits.data.found import DEFLATE_RATIO, LARGEST_DATA, Found, check_size
+from jaxdigits.data.columns import Column, annotated, is_number
+from jaxdigits.data.files import PICTURE_NAME
+from jaxdigits.data.found import Found, Place, Request, log
+from jaxdigits.data.lines import HEAD, TOTAL, Line, check_row, read_lines
+from jaxdigits.data.pixel_columns import MIN_PIXELS, alike_headings, from_header, from_values, is_header
+from jaxdigits.data.pixels import square_shape
 from jaxdigits.errors import InputError, reading
 
-SEPARATORS = "\t;|, "  # the comma comes late, since it may be a decimal mark
-FEWEST_PIXELS = 4
-LONGEST_PREAMBLE = 100
-STAND_IN = re.compile(r"nan|n/?a|null|none|-?inf|#.+|\?|total|sum|mean|average", re.IGNORECASE)
 DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
+PACKED = re.compile(r"\[?\s*[-+.\deE]+(,?\s+[-+.\deE]+){3,}\s*\]?")
+MANY_COLUMNS = 32  # numbers that are pixels even beside a picture's name
+CHUNK_BYTES = 2**21  # the text that is parsed at once, which keeps its numbers in the cache
 
 
-class Line(NamedTuple):
-    """`number` counts from 1, as an editor does."""
-
-    number: int
-    text: str
-
-    @property
-    def unclosed(self) -> bool:
-        """Whether a quote is left open, which would swallow the cells and the lines after it."""
-        return self.text.count('"') % 2 == 1
-
-    def cells(self, separator: str) -> list[str]:
-        text = self.text.replace('"', "'") if self.unclosed else self.text
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))]
-
-
-def read_table(path: Path, groups: str | None) -> Found:
-    """`groups` names the column that holds each row's group."""
+def holds_pixels(path: Path) -> bool:
+    """Whether a table has images in its rows, as opposed to file names or anything else."""
     with reading(path, "a UTF-8 table"):
-        lines = _lines(path)
-        separator = _separator(lines, path)
-        header, lines = _body(lines, separator, path)
-        first = lines[0].cells(separator)
-        top = [header or [], *(line.cells(separator) for line in lines[:LONGEST_PREAMBLE])]
-        filled = [index for index, cells in enumerate(zip_longest(*top)) if any(cells) and index < len(first)]
-        used = list(range(filled[0], filled[-1] + 1))  # spreadsheets add empty columns at the sides
-        named = columns.from_header(header, used, groups, path) if header else None
-        text_columns = sorted(set(used) - set(named.pixels)) if named else [*used[:2], used[-1]]
-        numbers, texts = _parse(lines, separator, len(first), used, text_columns, path)
-    layout = named or columns.from_values(numbers, used, path)
-    for role, column in (("label", layout.label), ("group", layout.group)):
-        if column is not None and 0 < len(absent := _absent(texts[column])) < len(lines):
-            raise InputError(
-                f"Line {lines[absent[0]].number} of {path} has no {role}, but {str(texts[column][absent[0]])!r}."
-            )
-    pixels = _compact(numbers, layout.pixels)
-    if len(bad := np.flatnonzero(np.isnan(pixels.max(axis=1)))):
-        raise InputError(f"Line {lines[bad[0]].number} of {path} has a pixel that is not a number.")
-    labels = None if layout.label is None else _labels(texts[layout.label])
-    return Found(pixels, labels, None if layout.group is None else texts[layout.group])
+        lines, separator = read_lines(path, HEAD)
+        if not lines or _packed_cell(lines, separator):
+            return bool(lines)
+        rows = [line.cells(separator) for line in lines]
+        widest = max(rows, key=lambda cells: sum(map(bool, cells)))
+        numbers = max(sum(is_number(cell.replace(",", ".")) for cell in cells) for cells in rows[-5:])
+        if numbers < MIN_PIXELS or numbers >= MANY_COLUMNS:
+            return numbers >= MANY_COLUMNS or len(widest) >= MANY_COLUMNS
+        patterned = not is_header(widest) or len(alike_headings(widest, [*range(len(widest))])) >= MIN_PIXELS
+        return patterned and not any(PICTURE_NAME.search(cell) for cells in rows for cell in cells)
 
 
-def _lines(path: Path) -> list[Line]:
-    """Those that are not blank."""
-    check_size([path.stat().st_size], 1, path)
-    zipped = path.suffix.lower() == ".gz"
-    if zipped and path.stat().st_size * DEFLATE_RATIO > LARGEST_DATA:
-        with igzip.open(path) as content:  # measured without being kept
-            check_size([content.seek(LARGEST_DATA + 1)], 1, path)
-    with (igzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
-        return [Line(n, text.rstrip("\n")) for n, text in enumerate(file, 1) if text.strip(SEPARATORS + '"\n')]
+def read_table(path: Path, request: Request) -> Found:
+    """The images, with any labels, groups and splits."""
+    with reading(path, "a UTF-8 table"):
+        lines, separator = read_lines(path)
+        if packed := _packed_cell(lines, separator):
+            return _read_packed(lines, separator, *packed, request, path)
+        if max((line.text.count(separator) for line in lines[:HEAD]), default=0) < MIN_PIXELS - 1:
+            raise InputError(f"{path} is not a table with an image or a picture's name in each row.")
+        return _read_wide(lines, separator, request, path)
 
 
-def _separator(lines: list[Line], path: Path) -> str:
-    longest = max((line.text for line in lines[:LONGEST_PREAMBLE]), key=len, default="")
-    most = max(map(longest.count, SEPARATORS))
-    if most < FEWEST_PIXELS - 1:
-        raise InputError(f"{path} is not a table with one image in each row and one pixel in each column.")
-    return next(separator for separator in SEPARATORS if 4 * longest.count(separator) >= most)
+def _read_wide(lines: list[Line], separator: str, request: Request, path: Path) -> Found:
+    header, lines = _body(lines, separator, path)
+    width = len(lines[0].cells(separator))
+    top = [header or [], *(line.cells(separator) for line in lines[:HEAD])]
+    filled = [index for index, cells in enumerate(zip_longest(*top)) if any(cells) and index < width]
+    used = list(range(filled[0], filled[-1] + 1))  # spreadsheets add empty columns at the sides
+    pixels = from_header(header, used, path) if header else None
+    doubtful = set(used) - set(pixels.columns) if pixels else {*used[:2], used[-1]}
+    numbers, texts = _parse(lines, separator, width, doubtful | (set(range(width)) - set(used)), path)
+    if _ends_in_total(numbers):
+        log.info("Line %d of %s sums up the rows above it, so it is left out.", lines[-1].number, path)
+        numbers, texts = numbers[:-1], {column: cells[:-1] for column, cells in texts.items()}
+
+    def values(column: int) -> np.ndarray:
+        return _as_numbers(texts[column]) if column in texts else numbers[:, column].astype(np.float32)
+
+    def place(row: int | np.integer) -> str:
+        return f"Line {lines[row].number} of {path}"
+
+    origin = None
+    if header and pixels:
+        columns = [Column(header[column], texts[column]) for column in sorted(doubtful)]
+    else:
+        pixels, label = from_values(values, used, path)
+        if request.labels:
+            raise InputError(f"{path} has no headings, so it has no column {request.labels!r} for the labels.")
+        columns = [] if label is None else [Column("label", texts[label])]
+        origin = None if label is None else "the last column" if label == used[-1] else "the first column"
+    for column in texts.keys() & set(pixels.columns):
+        numbers = numbers.astype(np.result_type(numbers, _compact(values(column))), copy=False)
+        numbers[:, column] = values(column)
+    images = _finite(numbers.take(pixels.columns, axis=1), place)
+    found = annotated(images.reshape(-1, *pixels.shape) if pixels.shape else images, columns, request, path, place)
+    return replace(found, origin=origin) if origin and found.labels is not None else found
+
+
+def _packed_cell(lines: Sequence[Line], separator: str) -> tuple[int, int] | None:
+    """The line and the column of the first cell that holds a whole image, as FER2013's do."""
+    for index, line in enumerate(lines[:HEAD] if separator != " " else ()):
+        for column, cell in enumerate(line.cells(separator) if " " in line.text else ()):
+            if PACKED.fullmatch(cell):
+                return index, column
+    return None
+
+
+def _read_packed(lines: list[Line], separator: str, start: int, column: int, request: Request, path: Path) -> Found:
+    width = len(lines[start].cells(separator))
+    above = [line for line in lines[:start] if len(line.cells(separator)) == width]
+    heading = next((line for line in reversed(above) if not any(map(is_number, line.cells(separator)))), None)
+    header = heading.cells(separator) if heading else ["label"] * width
+    lines = [
+        line
+        for line in lines[lines.index(heading) + 1 if heading else start :]
+        if line.text != (heading or Line(0, "")).text
+    ]
+    while sum(map(bool, last := lines[-1].cells(separator))) == 1 and not any(c[:1].isdecimal() for c in last):
+        lines.pop()  # a note
+    rows, packed = [], []
+    for line in lines:
+        check_row(line, cells := line.cells(separator), width, lines[0], path)
+        packed.append(Line(line.number, cells.pop(column).strip("[]").replace(",", " ").strip() or "nothing"))
+        rows.append(cells)
+    length = len(packed[0].text.split())
+    numbers, _ = _parse(packed, " ", length, set(), path)
+    if not square_shape(length):
+        raise InputError(f"The cells under {header[column]!r} in {path} have {length} pixels: no square image.")
+
+    def place(row: int | np.integer) -> str:
+        return f"Line {lines[row].number} of {path}"
+
+    del header[column]
+    columns = [Column(name, np.array(cells)) for name, *cells in zip(header, *rows, strict=True)]
+    return annotated(_finite(numbers, place), columns, request, path, place)
 
 
 def _body(lines: list[Line], separator: str, path: Path) -> tuple[list[str] | None, list[Line]]:
-    """The header, if any, and the rows of data, without the titles above them and the notes below."""
-    width = max(sum(map(bool, line.cells(separator))) for line in lines[:LONGEST_PREAMBLE])
+    """The header, if any, and the rows of data, without the titles above them and the totals and notes below."""
+    head = [line.cells(separator) for line in lines[:HEAD]]
+    width = max(sum(map(bool, cells)) for cells in head)
 
-    def is_note(line: Line) -> bool:
-        cells = [cell for cell in line.cells(separator) if cell]
+    def is_note(cells: list[str]) -> bool:
+        cells = [cell for cell in cells if cell]
         return 2 * len(cells) < width and 2 * sum(map(is_number, cells)) <= len(cells)
 
-    rows = range(len(lines))
-    labels = {line.cells(separator)[0] for line in lines[:LONGEST_PREAMBLE] if not is_note(line)}
+    labels = {cells[0] for cells in head if not is_note(cells)} - {""}
 
     def is_row(line: Line) -> bool:  # a cut-off row is as short as a note, but begins with a label
-        return not is_note(line) or line.cells(separator)[0] in labels - {""}
+        cells = line.cells(separator)
+        total = next(filter(TOTAL.fullmatch, [*cells[:3], cells[-1]]), None)
+        if total and sum(total in other.text for other in lines) == 1:
+            log.info("Line %d of %s is a row of totals, so it is left out.", line.number, path)
+            return False
+        return not is_note(cells) or cells[0] in labels
 
-    start = next(index for index in rows if not is_note(lines[index]))
-    end = next(index for index in reversed(rows) if is_row(lines[index]))
-    lines, header = lines[start : end + 1], lines[start].cells(separator)
-    if not columns.is_header(header):
+    start = next(index for index, cells in enumerate(head) if not is_note(cells))
+    end = next((index for index in reversed(range(start, len(lines))) if is_row(lines[index])), start)
+    lines, header = lines[start : end + 1], head[start]
+    if not is_header(header):
         return None, lines
     if not (body := [line for line in lines if line.text != lines[0].text]):  # joined files repeat their header
         raise InputError(f"{path} has a header but no rows.")
@@ -108,54 +154,51 @@ def _body(lines: list[Line], separator: str, path: Path) -> tuple[list[str] | No
     if len(header) == width - 1 and body[0].cells(separator)[-1]:  # R writes no heading over its row names
         header = ["", *header]
     if any(header[width:]):
+        check_row(body[0], [], 0, body[0], path)
         raise InputError(f"Line {body[0].number} of {path} has {width} columns, but the header has {len(header)}.")
     return (header + [""] * width)[:width], body
 
 
 def _parse(
-    lines: list[Line], separator: str, width: int, used: list[int], text_columns: list[int], path: Path
+    lines: list[Line], separator: str, width: int, as_text: set[int], path: Path
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """Every cell as a number (NaN for text), and the `text_columns` as they are written."""
+    """(N, width) numbers, as uint8 if that loses nothing, and the columns `as_text`, which are zero among those."""
     words: defaultdict[str, int] = defaultdict(count().__next__)
-    as_text = {*text_columns, *set(range(width)) - set(used)}
-    rows = (
-        line.text if separator == "," or "," not in line.text else DECIMAL_COMMA.sub(".", line.text) for line in lines
-    )
-    try:
-        numbers = np.loadtxt(
-            rows,
-            np.float32,
-            comments=None,
-            delimiter=None if separator == " " else separator,
-            converters=dict.fromkeys(as_text, lambda cell: words[cell.strip()]),
-            ndmin=2,
-            max_rows=len(lines),  # allocates once
-            quotechar='"',
+    converters = dict.fromkeys(as_text, lambda cell: words[cell.strip()])
+    columns, chunks, codes = sorted(as_text), [], []
+    dtype: type = np.int32  # whole numbers parse in half the time
+
+    def load(chunk: Sequence[Line]) -> np.ndarray:
+        rows = [x.text if separator == "," or "," not in x.text else DECIMAL_COMMA.sub(".", x.text) for x in chunk]
+        delimiter = None if separator == " " else separator
+        numbers: np.ndarray = np.loadtxt(
+            rows, dtype, None, delimiter, converters, ndmin=2, max_rows=len(rows), quotechar='"'
         )
-        if len(numbers) < len(lines):
-            raise ValueError("a quote joins several lines")
-    except ValueError:
-        _explain(lines, separator, width, as_text, path)
-        raise
-    vocabulary = np.array(list(words), str)
-    values = np.array([float(word) if is_number(word) else np.nan for word in words])
-    values[abs(values) > np.finfo(np.float32).max] = np.nan
-    codes = {column: numbers[:, column].astype(int) for column in as_text}
-    for column, code in codes.items():
-        numbers[:, column] = values[code]
-    return numbers, {column: vocabulary[code] for column, code in codes.items()}
+        if numbers.shape != (len(chunk), width):
+            raise ValueError("its rows differ in length")
+        return numbers
+
+    for chunk in batched(lines, 1 + CHUNK_BYTES // len(lines[0].text), strict=False):
+        while True:
+            try:
+                numbers = load(chunk)
+                break
+            except ValueError:
+                if dtype is np.float32:
+                    _explain(chunk, separator, width, lines[0], as_text, path)
+                    raise
+                dtype = np.float32
+        codes.append(numbers[:, columns].astype(int))
+        numbers[:, columns] = 0
+        chunks.append(_compact(numbers))
+    texts = np.array(list(words), str)[np.concatenate(codes).T]
+    return np.concatenate(chunks), dict(zip(columns, texts, strict=True))
 
 
-def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], path: Path) -> None:
-    """Find the line at fault, counted as an editor counts it."""
+def _explain(lines: Sequence[Line], separator: str, width: int, first: Line, as_text: set[int], path: Path) -> None:
+    """Find the line at fault."""
     for line in lines:
-        if line.unclosed:
-            raise InputError(f"Line {line.number} of {path} opens a quote that it does not close.")
-        cells = line.cells(separator)
-        if len(cells) != width:
-            raise InputError(
-                f"Line {line.number} of {path} has {len(cells)} columns, but line {lines[0].number} has {width}."
-            )
+        check_row(line, cells := line.cells(separator), width, first, path)
         for column, cell in enumerate(cells):
             if column not in as_text and not is_number(cell if separator == "," else cell.replace(",", ".")):
                 raise InputError(
@@ -163,23 +206,25 @@ def _explain(lines: list[Line], separator: str, width: int, as_text: set[int], p
                 )
 
 
-def _compact(numbers: np.ndarray, chosen: list[int]) -> np.ndarray:
-    """Those columns, as uint8 if that loses nothing, which spares a large table several copies in float32."""
+def _ends_in_total(numbers: np.ndarray) -> bool:
+    """Whether the last row is the sum of the others, and so brighter than any image."""
+    brightest = numbers.dtype != np.uint8 and len(numbers) > 2 and numbers[-1].max() > numbers[:-1].max()
+    return bool(brightest and np.allclose(numbers[-1], numbers[:-1].sum(axis=0, dtype=np.float64), 1e-3, 1e-3))
+
+
+def _as_numbers(cells: np.ndarray) -> np.ndarray:
+    words, inverse = np.unique(cells, return_inverse=True)
+    with np.errstate(over="ignore"):
+        return np.array([float(word) if is_number(word) else np.nan for word in words], np.float32)[inverse]
+
+
+def _compact(numbers: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         small = numbers.astype(np.uint8)
-    return (small if (small == numbers).all(axis=0)[chosen].all() else numbers).take(chosen, axis=1)
+    return small if (small == numbers).all() else numbers.astype(np.float32, copy=False)
 
 
-def _absent(texts: np.ndarray) -> np.ndarray:
-    """The rows with an empty cell or, in a column of numbers, with what programs write in place of one."""
-    words = np.unique(texts)
-    numeric = 2 * sum(map(is_number, words)) >= len(words)
-    absent = [word for word in words if not word or (numeric and STAND_IN.fullmatch(word))]
-    return np.flatnonzero(np.isin(texts, absent))
-
-
-def _labels(texts: np.ndarray) -> np.ndarray | None:
-    words = np.unique(texts)
-    if words.tolist() == [""]:
-        return None
-    return texts.astype(float) if all(map(is_number, words)) else texts
+def _finite(pixels: np.ndarray, place: Place) -> np.ndarray:
+    if pixels.dtype != np.uint8 and len(bad := np.flatnonzero(~np.isfinite(pixels).all(axis=1))):
+        raise InputError(f"{place(bad[0])} has a pixel that is not a number.")
+    return pixels

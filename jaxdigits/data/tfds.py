@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from jaxdigits.data import emnist
 from jaxdigits.data.fitting import REDUCED_SIDE, Shape, fit_image, working_size
-from jaxdigits.data.found import PART_WORDS, Found, OnProgress, check_size
+from jaxdigits.data.found import Found, OnProgress, check_size
+from jaxdigits.data.names import PART_WORDS
 from jaxdigits.errors import InputError, reading
 
 INSTALL = 'In the jaxdigits folder, run: pip install ".[tfds]"'
 NO_BUILD = "TensorFlow has no build for Python 3.15 or later, so make an environment with Python 3.14."
 
 
-def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[dict[str, Found], list[str]]:
-    """The splits and the class names. A set that is not prepared yet is downloaded and prepared first."""
+def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> dict[str, Found]:
+    """The splits. A set that is not prepared yet is downloaded and prepared first."""
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -43,7 +45,8 @@ def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> tuple[
             raise InputError(f"tfds:{name} needs the module {error.name or error}. {_remedy()}") from None
     if not parts:
         raise InputError(f"tfds:{name} has the splits {list(builder.info.splits)}, and none is train or test.")
-    return parts, builder.info.features[label].names
+    mapping = emnist.mapping_of([getattr(builder.builder_config, "name", "")]) if builder.name == "emnist" else None
+    return {part: emnist.with_characters(found, mapping, f"tfds:{name}") for part, found in parts.items()}
 
 
 def _remedy() -> str:
@@ -66,7 +69,9 @@ def _read(builder: Any, split: str, image: str, label: str, shape: Shape, on_pro
         pixels = example[image].swapaxes(0, 1) if builder.name == "emnist" else example[image]
         images[index], labels[index] = fit_image(pixels, shape), example[label]
         on_progress(f"Reading {split}", index + 1, count)
-    return Found(images, labels if labels.max() >= 0 else None)  # TFDS marks withheld labels with -1
+    if labels.max() < 0:  # TFDS marks withheld labels with -1
+        return Found(images, origin="")
+    return Found(images, labels, f"the feature {label!r}", class_names=tuple(builder.info.features[label].names))
 
 
 def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import batched, chain
 from pathlib import Path
@@ -9,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxdigits.data.archives import as_given, unpacked
+from jaxdigits.data.files import files_below, is_archive, is_data_file, is_note, is_picture
 from jaxdigits.data.found import OnProgress
-from jaxdigits.data.layout import is_data_file
 from jaxdigits.data.load import read_images
-from jaxdigits.data.pictures import picture_files
-from jaxdigits.data.pixels import as_uint8
+from jaxdigits.data.pictures import Picture
 from jaxdigits.errors import InputError
 from jaxdigits.recognition.inputs import from_array, from_picture
 from jaxdigits.recognition.number import check_reads_ink, read_number
@@ -38,12 +39,8 @@ class Answer(NamedTuple):
 
 
 def expand(inputs: Iterable[str]) -> list[str]:
-    """Replace each folder by the pictures below it. One without any stays, to be reported."""
-    return [
-        source
-        for name in inputs
-        for source in [str(file) for file in (picture_files(Path(name)) if Path(name).is_dir() else ())] or [name]
-    ]
+    """Replace each folder or archive by the pictures in it. One without any stays, to be reported."""
+    return [source for name in inputs for source in [*map(str, _contents(Path(name)))] or [name]]
 
 
 def answers(classifier: Classifier, sources: Sequence[str], top: int, on_progress: OnProgress) -> Iterator[Answer]:
@@ -62,10 +59,10 @@ def numbers(classifier: Classifier, sources: Sequence[str], top: int, on_progres
         try:
             number = read_number(classifier, _file(source))
         except InputError as error:
-            yield Answer(source, error=str(error))
+            yield Answer(as_given(source), error=as_given(str(error)))
         else:
             seen = np.hstack(list(number.digits.inputs)) if number.label else None
-            yield Answer(source, number.label, number.top(top), number.doubtful, None, number.places(), seen)
+            yield Answer(as_given(source), number.label, number.top(top), number.doubtful, None, number.places(), seen)
 
 
 def _answer(classifier: Classifier, batch: Sequence[Item], top: int, size: int) -> list[Answer]:
@@ -74,9 +71,9 @@ def _answer(classifier: Classifier, batch: Sequence[Item], top: int, size: int) 
     images = [blank if isinstance(image, InputError) else image for _, image in batch]
     found = classify(classifier, np.stack(images + [blank] * (size - len(batch))))
     return [
-        Answer(name, error=str(image))
+        Answer(as_given(name), error=as_given(str(image)))
         if isinstance(image, InputError)
-        else Answer(name, label, found.top(index, top), bool(doubtful), seen=image)
+        else Answer(as_given(name), label, found.top(index, top), bool(doubtful), seen=image)
         for index, ((name, image), label, doubtful) in enumerate(zip(batch, found.labels, found.doubtful, strict=False))
     ]
 
@@ -95,11 +92,34 @@ def _file(source: str) -> Path:
     return path
 
 
+def _contents(path: Path) -> list[Path]:
+    if is_archive(path) and path.is_file():
+        with suppress(InputError):  # reported when its turn comes
+            files = files_below(unpacked(path))
+            return [*filter(is_picture, files)] or [*filter(is_data_file, files)]
+    return [file for file in files_below(path) if not is_note(file)] if path.is_dir() else []
+
+
 def _inputs(classifier: Classifier, source: str) -> Iterable[Item]:
     try:
-        if not is_data_file(path := _file(source)):
-            return [(source, from_picture(classifier, path))]
-        images = from_array(classifier, as_uint8(read_images(path)))
-        return ((f"{source}:{row}", image) for row, image in enumerate(images, 1))
+        if is_archive(path := _file(source)):
+            unpacked(path)
+            raise InputError(f"{source} holds no pictures, tables or arrays.")
+        if not is_data_file(path):
+            return [(source, _from_picture(classifier, path))]
+        images = read_images(path, classifier.reading)
+        rows = (
+            map(partial(_from_picture, classifier), images)
+            if images.ndim == 1
+            else from_array(classifier, images, source)
+        )
+        return ((f"{source}:{row}", image) for row, image in enumerate(rows, 1))
     except InputError as error:
         return [(source, error)]
+
+
+def _from_picture(classifier: Classifier, picture: Picture) -> np.ndarray | InputError:
+    try:
+        return from_picture(classifier, picture)
+    except InputError as error:
+        return error

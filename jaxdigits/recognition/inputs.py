@@ -7,33 +7,47 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from jaxdigits.data.dataset import Dataset, Split
-from jaxdigits.data.fitting import Shape, fit_image, fit_images
-from jaxdigits.data.mnist_form import SHAPE, looks_like_mnist
-from jaxdigits.data.pictures import Picture, read_fitted, read_picture
-from jaxdigits.data.pixels import as_array, as_images, as_uint8
+from jaxdigits.data.fitting import LARGEST_KEPT_SIDE, Shape, fit_image, fit_images
+from jaxdigits.data.mnist_form import SHAPE, in_mnist_form
+from jaxdigits.data.pictures import DETAIL, Picture, read_picture
+from jaxdigits.data.pixels import as_array, channels_last
+from jaxdigits.data.scale import BYTES, OVERSHOOT, Scale, extent, to_levels
 from jaxdigits.errors import InputError
 from jaxdigits.storage.classifier import Classifier
 
 INK_DETAIL = 700  # the shortest side at which a large JPEG is decoded
+INK_WHITES = np.array([1, 16, 255, 1023, 4095, 65535])
 
 
 def from_picture(classifier: Classifier, picture: Picture) -> np.ndarray:
     """uint8 (H, W, C) in the model's input shape."""
+    shape, scale = classifier.model.input_shape, classifier.reading.scale
+    if classifier.preprocessing == "ink":
+        return fit_image(_ink(read_ink(picture, scale)), shape)
+    pixels = read_picture(picture, DETAIL * max(shape))
+    scale = scale or (BYTES if pixels.dtype == np.uint8 else None)
+    return fit_image(to_levels(pixels[None], scale, _name(picture))[0], shape)
+
+
+def from_array(classifier: Classifier, array: ArrayLike, source: str = "the array") -> np.ndarray:
+    """uint8 (N, H, W, C) in the model's input shape, from one image or many."""
+    shape, reading = classifier.model.input_shape, classifier.reading
+    images = channels_last(_as_batch(as_array(array), shape), source, reading.planar)
+    levels = _ink_levels if classifier.preprocessing == "ink" else to_levels
+    return from_levels(classifier, levels(images, reading.scale, source))
+
+
+def from_levels(classifier: Classifier, images: np.ndarray) -> np.ndarray:
+    """The same from uint8 (N, H, W, C) that are on the model's scale already."""
     shape = classifier.model.input_shape
-    if classifier.preprocessing == "fit":
-        return read_fitted(picture, shape)
-    return fit_image(_ink(read_picture(picture, INK_DETAIL)), shape)
-
-
-def from_array(classifier: Classifier, array: ArrayLike) -> np.ndarray:
-    """(N, H, W, C) from one image or many. Arrays that are model inputs already keep their values."""
-    shape, array = classifier.model.input_shape, as_array(array)
-    images = as_images(_as_batch(array, shape), "the array")
     if images.shape[3] == 4 != shape[2]:  # RGBA
-        return np.stack([from_picture(classifier, Image.fromarray(image)) for image in as_uint8(images)])
-    if classifier.preprocessing == "ink" and not (images.shape[1:] == SHAPE and _on_black(images)):
-        images = np.stack([_ink(image) for image in as_uint8(images)])
-    return images if images.shape[1:] == shape else fit_images(as_uint8(images), shape)
+        images = np.stack([read_picture(Image.fromarray(image), 0) for image in images])
+    return fit_images(_all_ink(images) if classifier.preprocessing == "ink" else images, shape)
+
+
+def read_ink(picture: Picture, scale: Scale | None) -> np.ndarray:
+    """uint8 (H, W, C): a picture of writing, in the detail that the ink path needs."""
+    return _ink_levels(read_picture(picture, INK_DETAIL)[None], scale, _name(picture))[0]
 
 
 def through_ink(data: Dataset) -> Dataset:
@@ -43,13 +57,44 @@ def through_ink(data: Dataset) -> Dataset:
     """
 
     def redrawn(split: Split) -> Split:
-        drawn = _on_black if split.files is None else looks_like_mnist
-        if split.images.shape[1:] == SHAPE and drawn(split.images):
-            return split
-        pictures = split.images if split.files is None else (read_picture(file, INK_DETAIL) for file in split.files)
-        return replace(split, images=np.stack([_ink(pixels) for pixels in pictures]), ids=split.fingerprints())
+        if split.files is None:
+            images = _all_ink(split.images)
+        else:
+            images = (
+                split.images.copy() if split.images.shape[1:] == SHAPE else np.zeros((len(split), *SHAPE), np.uint8)
+            )
+            for index in np.flatnonzero(~in_mnist_form(images)):
+                images[index] = _ink(read_ink(split.files[index], data.reading.scale))
+        return split if images is split.images else replace(split, images=images, ids=split.fingerprints())
 
     return replace(data, train=redrawn(data.train), validation=data.validation and redrawn(data.validation))
+
+
+def _ink_levels(images: np.ndarray, scale: Scale | None, source: str) -> np.ndarray:
+    """`to_levels` for writing. Its contrast means nothing, so each image is taken at the bit depth that it shows."""
+    usual = scale is None or (scale.low == 0 and scale.high in INK_WHITES)
+    if images.dtype == np.uint8 and max(images.shape[1:3]) > LARGEST_KEPT_SIDE:  # a dark photo has only noise to show
+        return to_levels(images, scale or BYTES, source)
+    if not usual or (found := extent(images, source)).low < -OVERSHOOT * found.high:
+        return to_levels(images, scale, source)
+    peaks = images.reshape(len(images), -1).max(axis=1)
+    whites = INK_WHITES.take((INK_WHITES * (1 + OVERSHOOT / 2)).searchsorted(peaks), mode="clip")
+    if (whites == whites[0]).all():
+        return Scale(0, int(whites[0])).levels(images)
+    levels = np.empty(images.shape, np.uint8)
+    for white in np.unique(whites):
+        levels[whites == white] = Scale(0, int(white)).levels(images[whites == white])
+    return levels
+
+
+def _all_ink(images: np.ndarray) -> np.ndarray:
+    """`_ink` for each of (N, H, W, C)."""
+    if images.shape[1:] != SHAPE:
+        return np.stack([_ink(image) for image in images])
+    if len(others := np.flatnonzero(~in_mnist_form(images))):
+        images = images.copy()
+        images[others] = [_ink(image) for image in images[others]]
+    return images
 
 
 def _ink(pixels: np.ndarray) -> np.ndarray:
@@ -60,9 +105,8 @@ def _ink(pixels: np.ndarray) -> np.ndarray:
     return as_mnist(pixels)
 
 
-def _on_black(images: np.ndarray) -> bool:
-    corners = images[:, :: SHAPE[0] - 1, :: SHAPE[1] - 1]
-    return bool(np.median(corners, axis=(1, 2, 3)).max() < 0.25 * images.max(initial=1))
+def _name(picture: Picture) -> str:
+    return "the image" if isinstance(picture, Image.Image) else str(picture)
 
 
 def _as_batch(array: np.ndarray, shape: Shape) -> np.ndarray:

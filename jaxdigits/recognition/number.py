@@ -7,9 +7,9 @@ import numpy as np
 
 from jaxdigits.data.fitting import fit_images
 from jaxdigits.data.mnist_form import SHAPE
-from jaxdigits.data.pictures import Picture, picture_size, read_picture
+from jaxdigits.data.pictures import Picture, picture_size
 from jaxdigits.errors import InputError
-from jaxdigits.recognition.inputs import INK_DETAIL
+from jaxdigits.recognition.inputs import read_ink
 from jaxdigits.recognition.predict import DOUBT, Predictions, classify
 from jaxdigits.storage.classifier import Classifier, check_classifier
 
@@ -53,7 +53,7 @@ def read_number(classifier: Classifier, picture: Picture) -> Number:
 
     check_reads_ink(classifier)
     digits = []
-    if marks := ink.writing(read_picture(picture, INK_DETAIL)):
+    if marks := ink.writing(read_ink(picture, classifier.reading.scale)):
         pieces, height = row.pieces(marks)
         if len(pieces) > MOST_PIECES:
             raise InputError(f"A row may have up to {MOST_PIECES} strokes. Crop the picture to one number.")

@@ -4,26 +4,36 @@ import math
 from copy import replace
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from jaxdigits.data.copies import count_copies, originals
 from jaxdigits.data.dataset import Dataset, Split, positions_in
+from jaxdigits.data.scale import rescaled
 from jaxdigits.errors import InputError
-from jaxdigits.recognition.predict import predict
+from jaxdigits.recognition.inputs import from_levels
+from jaxdigits.recognition.predict import classify, predict
 from jaxdigits.storage.classifier import Classifier, check_classifier
 
 Z_95 = 1.959964
-SAME_POOL = 0.05  # of the recorded training images; fewer are chance duplicates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """`probabilities` (N, classes) for `split`, whose labels index `class_names`. `subject` says what was scored."""
+    """`probabilities` (N, classes) for `split`, whose labels index `class_names`. `subject` says what was scored.
+
+    Where the data has images that the model was trained on, `trained_on` scores them and `unseen` the rest.
+    `positions` (N,) are the images' places in the data's split.
+    """
 
     class_names: tuple[str, ...]
     split: Split
     probabilities: np.ndarray
     subject: str
+    positions: np.ndarray | None = None
+    trained_on: Evaluation | None = None
+    unseen: Evaluation | None = None
 
     def __repr__(self) -> str:
         low, high = self.interval
@@ -43,6 +53,11 @@ class Evaluation:
     def accuracy(self) -> float:
         """The share of right answers."""
         return float(np.mean(self.predicted == self.split.labels))
+
+    @property
+    def baseline_accuracy(self) -> float:
+        """The largest class's share, which is the accuracy of always answering with it."""
+        return largest_share(self.split.labels)
 
     @property
     def interval(self) -> tuple[float, float]:
@@ -76,32 +91,58 @@ class Evaluation:
             return self.confusion.diagonal() / self.confusion.sum(axis=axis)
 
 
+def largest_share(labels: np.ndarray) -> float:
+    """The share of `labels` (N,) that the most common one has."""
+    return float(np.bincount(labels).max() / len(labels))
+
+
+def scored(
+    class_names: tuple[str, ...], split: Split, probabilities: np.ndarray, subject: str, **more: Any
+) -> Evaluation:
+    """An `Evaluation` in whose interval the copies of an image count as one group."""
+    if count_copies(ids := split.fingerprints()) and split.groups is None:
+        split = replace(split, groups=originals(ids))
+    return Evaluation(class_names, split, probabilities, subject, **more)
+
+
 def evaluate(classifier: Classifier, data: Dataset) -> Evaluation:
     """Score on the test split, else on the validation split, else on all images. Classes are matched by name.
 
     The result has `probabilities` (N, classes) and `confusion` (classes, classes).
-    On the very images that the classifier was trained from, only those that it held out are scored.
+    Images that the classifier was trained on are scored apart. They count only in a test split, which is scored
+    whole so that its figure compares with published ones, or if there are no others.
     """
     check_classifier(classifier)
     if not isinstance(data, Dataset):
         raise InputError("evaluate takes a whole Dataset. For arrays, pass load_data((images, labels)).")
     data.check()
-    split, subject = _held_out(classifier, data)
-    labels = positions_in(classifier.class_names, np.array(data.class_names)[split.labels], data.name, "model")
+    part = next(part for part in ("test", "validation", "train") if part in data.splits)
+    split, subject = data.splits[part], "images" if part == "train" else f"{part} images"
+    names = classifier.class_names
+    present, labels = np.unique(split.labels, return_inverse=True)
+    labels = positions_in(names, np.array(data.class_names)[present], data.name, "model")[labels]
+    (trained, held_out), probabilities = classifier.has_met(split), _probabilities(classifier, data, split)
+    split = replace(split, labels=labels, ids=split.fingerprints())
+
+    def among(mask: np.ndarray, subject: str) -> Evaluation | None:
+        rows = np.flatnonzero(mask)
+        return scored(names, split.take(rows), probabilities[rows], subject, positions=rows) if len(rows) else None
+
+    if not trained.any():
+        return scored(names, split, probabilities, subject, positions=np.arange(len(split)))
+    own_validation = part == "train" and held_out[~trained].all()
+    seen = among(trained, f"{subject} that the model was trained on")
+    unseen = among(~trained, "validation images" if own_validation else f"{subject} that the model was not trained on")
+    whole = among(np.ones(len(split), bool), subject) if part == "test" and unseen else unseen or seen
+    assert whole is not None
+    return replace(whole, trained_on=seen, unseen=unseen)
+
+
+def _probabilities(classifier: Classifier, data: Dataset, split: Split) -> np.ndarray:
+    """As `predict` gives them for the source's own pictures or values."""
+    own, known = data.reading.scale, classifier.reading.scale
     ready = classifier.preprocessing == "fit" and split.images.shape[1:] == classifier.model.input_shape
-    probabilities = predict(classifier, split.images if ready or split.files is None else split.files).probabilities
-    return Evaluation(classifier.class_names, replace(split, labels=labels), probabilities, subject)
-
-
-def _held_out(classifier: Classifier, data: Dataset) -> tuple[Split, str]:
-    for part in ("test", "validation"):
-        if part in data.splits:
-            return data.splits[part], f"{part} images"
-    if not (pool := classifier.training.get("pool")):
-        return data.train, "images"
-    present = data.train.fingerprints()
-    if np.isin(pool["trained"], present).mean() < SAME_POOL:
-        return data.train, "images"
-    if (held := np.isin(present, pool["held_out"])).any():
-        return data.train.take(held), "validation images"
-    return data.train, "images, among them ones that the model was trained on"
+    if split.files is not None and not (ready and own and known and own[:2] == known[:2]):
+        return predict(classifier, split.files).probabilities
+    levels = rescaled(split.images, own, known) if own and classifier.preprocessing == "fit" else split.images
+    return classify(classifier, from_levels(classifier, levels)).probabilities

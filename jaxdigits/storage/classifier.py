@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxdigits.data.dataset import Reading, Split
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn import batched
 from jaxdigits.nn.layer import Params
 from jaxdigits.nn.model import Model
+from jaxdigits.storage.exposure import Exposure, masks
 
 PREPROCESSING = ("fit", "ink")
 
@@ -21,7 +23,8 @@ class Classifier:
 
     `preprocessing` says how a picture becomes an input: "fit" stretches it to the model's size, and
     "ink" finds the writing and centres it as MNIST does. `training` is a JSON record of the run.
-    Probabilities are softmax(logits / `temperature`).
+    Probabilities are softmax(logits / `temperature`). `reading` says how its data was read, and `exposure`
+    which images it has met.
     """
 
     model: Model
@@ -30,6 +33,8 @@ class Classifier:
     preprocessing: str = "fit"
     training: dict[str, Any] = field(default_factory=dict, repr=False)
     temperature: float = 1.0
+    reading: Reading = field(default=Reading(), repr=False)
+    exposure: Exposure = field(default_factory=Exposure, repr=False)
 
     def __post_init__(self) -> None:
         vars(self).update(class_names=tuple(map(str, self.class_names)))
@@ -45,6 +50,10 @@ class Classifier:
         if not np.isfinite(logits).all():
             raise InputError("The model's outputs are not finite, so its training diverged. Train at a lower rate.")
         return softmax(logits / self.temperature)
+
+    def has_met(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        """Masks (N,) of the images that it was trained on, and of those that it held out."""
+        return masks(self.exposure, self.training, split)
 
     def in_precision(self, precision: str) -> Classifier:
         """The same classifier, computing in "float32" or "bfloat16"."""

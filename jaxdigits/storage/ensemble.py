@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxdigits.data.dataset import Split
+from jaxdigits.data.scale import BYTES, UNIT
 from jaxdigits.errors import InputError
 from jaxdigits.storage.classifier import Classifier, check_classifier
 
@@ -21,7 +23,7 @@ class Ensemble(Classifier):
 
     @classmethod
     def of(cls, members: Iterable[Classifier]) -> Ensemble:
-        """The members must have the same classes, input shape and preprocessing."""
+        """The members must have the same classes, input shape, preprocessing and scale of pixels."""
         if not (members := tuple(members)):
             raise InputError("An ensemble needs at least one member.")
         for number, member in enumerate(members, 1):
@@ -30,11 +32,12 @@ class Ensemble(Classifier):
                 if theirs != _interface(members[0])[what]:
                     raise InputError(f"Member {number} of the ensemble differs from the first in its {what}.")
         first = members[0]
-        record = dict(first.training)
-        if pools := [member.training["pool"] for member in members if "pool" in member.training]:
-            unseen = set.intersection(*(set(pool["held_out"]) for pool in pools))  # by every member
-            record["pool"] = {"trained": pools[0]["trained"], "held_out": sorted(unseen)}
-        return cls(first.model, first.params, first.class_names, first.preprocessing, record, members=members)
+        shared = first.model, first.params, first.class_names, first.preprocessing, first.training
+        return cls(*shared, reading=first.reading, members=members)
+
+    def has_met(self, split: Split) -> tuple[np.ndarray, np.ndarray]:
+        trained, held_out = np.any([member.has_met(split) for member in self.members], axis=0)
+        return trained, held_out & ~trained
 
     def probabilities(self, inputs: np.ndarray) -> np.ndarray:
         return np.mean([member.probabilities(inputs) for member in self.members], axis=0)
@@ -51,8 +54,10 @@ def check_single(classifier: Classifier) -> None:
 
 
 def _interface(member: Classifier) -> dict[str, object]:
+    scale = member.reading.scale or BYTES
     return {
         "classes": member.class_names,
         "input shape": member.model.input_shape,
         "preprocessing": member.preprocessing,
+        "scale of pixels": scale[:2] if scale[:2] != UNIT[:2] else BYTES[:2],
     }

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from jaxdigits.errors import InputError, reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ENTRIES = {"model": "jaxdigits", "checkpoint": "jaxdigits-checkpoint"}
 
 type Tensors = dict[str, np.ndarray]

@@ -1,18 +1,22 @@
 """The model file: the weights, with metadata that describes all the rest."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
+from jaxdigits.data.dataset import Reading
 from jaxdigits.errors import InputError, reading
 from jaxdigits.nn.forward import check_params
 from jaxdigits.nn.layer import Layer
 from jaxdigits.storage import architecture, envelope
 from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.ensemble import Ensemble, check_single
+from jaxdigits.storage.exposure import Exposure
 from jaxdigits.storage.files import write_atomically
 
 FILE_NAME = "model.safetensors"
@@ -32,8 +36,9 @@ def to_bytes(classifier: Classifier) -> bytes:
     check_single(classifier)
     check_params(classifier.model, classifier.params)
     arrays = {f"{name}/{part}": array for name, weights in classifier.params.items() for part, array in weights.items()}
-    described = {"model": architecture.to_json(classifier.model), "class_names": classifier.class_names}
-    return envelope.pack("model", described | {key: getattr(classifier, key) for key in DETAILS}, arrays)
+    described: dict[str, Any] = {"model": architecture.to_json(classifier.model), "class_names": classifier.class_names}
+    described |= {key: getattr(classifier, key) for key in DETAILS} | {"reading": asdict(classifier.reading)}
+    return envelope.pack("model", described, arrays | classifier.exposure._asdict())
 
 
 def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = ()) -> Classifier:
@@ -51,6 +56,9 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
     header, tensors = envelope.unpack("model", path)
     with reading(path, "a jaxdigits model file (it is damaged)"):
         model = architecture.from_json(header["model"], layers)
+        exposure = Exposure(**{name: tensors.pop(name) for name in Exposure._fields if name in tensors})
+        if any(ids.ndim != 1 or ids.dtype != np.uint64 for ids in exposure):
+            raise ValueError("its fingerprints are malformed")
         params: dict[str, dict[str, Any]] = {}
         for key, array in tensors.items():
             name, part = key.split("/", 1)
@@ -60,7 +68,8 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
             raise ValueError("it has weights of no layer")
         _check_record(header["training"])
         details = {key: header[key] for key in DETAILS}
-        return Classifier(model, jax.device_put(params), header["class_names"], **details)
+        details["reading"] = Reading.from_json(header.get("reading", {}))
+        return Classifier(model, jax.device_put(params), header["class_names"], exposure=exposure, **details)
 
 
 def load_together(paths: Iterable[Path]) -> Classifier:

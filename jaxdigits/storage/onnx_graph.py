@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from jaxdigits.data.scale import BYTES, Scale
 from jaxdigits.errors import InputError
 from jaxdigits.nn.activations import ReLU, Sigmoid, Tanh
 from jaxdigits.nn.dropout import Dropout
@@ -39,14 +40,18 @@ class Graph:
         return self.constants[-1].name
 
 
-def to_onnx(classifier: Classifier, notes: dict[str, str]) -> bytes:
-    """The ONNX file, with `notes` as its metadata."""
+def to_onnx(classifier: Classifier, scale: Scale, notes: dict[str, str]) -> bytes:
+    """The ONNX file for images on `scale`, with `notes` as its metadata."""
     model, node = classifier.model, Graph()
-    x = node("Transpose", node("Div", node("Cast", "images", to=TensorProto.FLOAT), 255), perm=(0, 3, 1, 2))
+    x = node("Cast", "images", to=TensorProto.FLOAT)
+    if scale != BYTES:
+        x = node("Round", node("Mul", node("Clip", node("Div", node("Sub", x, scale.low), scale.span), 0, 1), 255))
+    x = node("Transpose", node("Div", x, 255), perm=(0, 3, 1, 2))
     for stage, shape in zip(stages(model, classifier.params, None), model.shapes, strict=False):
         x = _layer(node, stage, x, shape)
     node("Softmax", node("Div", node("Identity", x, output="logits"), classifier.temperature), output="probabilities")
-    images = helper.make_tensor_value_info("images", TensorProto.UINT8, ("N", *model.input_shape))
+    dtype = TensorProto.UINT8 if scale.kind == "uint8" else TensorProto.FLOAT
+    images = helper.make_tensor_value_info("images", dtype, ("N", *model.input_shape))
     outputs = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ("N", model.classes))
         for name in ("logits", "probabilities")

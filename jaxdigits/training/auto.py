@@ -12,7 +12,6 @@ from jaxdigits.nn.edits import with_classes
 from jaxdigits.nn.layer import Layer
 from jaxdigits.nn.linear import Dense
 from jaxdigits.nn.model import Model
-from jaxdigits.nn.normalization import Standardize
 from jaxdigits.nn.spatial import Flatten
 from jaxdigits.nn.zoo import normalized
 from jaxdigits.storage.architecture import check_size
@@ -54,7 +53,7 @@ def input_shape(data: Dataset) -> Shape:
 
 def network(shape: Shape) -> Model:
     """Convolutions that halve the image until it is under 8 pixels, and one more."""
-    layers: list[Layer] = [Standardize()]
+    layers: list[Layer] = []
     height, width, _ = shape
     for filters in (32, 64, 64, 96):
         if pool := max(height, width) >= 8 and min(height, width) >= 2:

@@ -25,7 +25,7 @@ from jaxdigits.training.cohort import Cohort
 from jaxdigits.training.loop import Hooks, Loop, Progress, Record, StopReason
 from jaxdigits.training.material import Material, from_batches, from_dataset, is_pair
 from jaxdigits.training.recipe import Recipe, check_seed
-from jaxdigits.training.resume import Checkpoints
+from jaxdigits.training.resume import Checkpoints, keeps_copies_apart
 from jaxdigits.training.step import Loss
 from jaxdigits.training.team import Team
 from jaxdigits.training.transfer import beginning_from, inherited
@@ -81,12 +81,11 @@ def fit(
         data = load_data(data, validation=validation, class_names=class_names)  # type: ignore[arg-type]
     elif isinstance(data, Dataset) and (validation is not None or class_names):
         raise SettingError("A Dataset carries its own validation images and class names. Pass them to load_data.")
+    copies_apart = keeps_copies_apart(checkpoint)
     if isinstance(data, Dataset):
-        material = from_dataset(recipe, data, exclude)
+        material = from_dataset(recipe, data, exclude, start, copies_apart=copies_apart)
     else:
-        material = from_batches(
-            recipe, data, steps_per_epoch, validation, class_names or (start.class_names if start else None)
-        )
+        material = from_batches(recipe, data, steps_per_epoch, validation, class_names, start)
     if checkpoint and not material.digest:
         raise SettingError(
             "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
@@ -98,7 +97,8 @@ def fit(
     loop = make_loop(material, [material.recipe], [seed], Team(devices), given, optimizer, loss)
     hooks, keeper, reason = Hooks(on_progress, should_stop), None, None
     if checkpoint:
-        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, _identity(material, seed, given) | own, loop)
+        identity = _identity(material, seed, given) | own | {"copies_apart": copies_apart}
+        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, identity, loop)
         hooks, reason = hooks._replace(should_save=keeper.due, save=keeper.save), keeper.begin()
     compiled = time.perf_counter()
     reason = reason or loop.run(hooks)
@@ -131,6 +131,7 @@ def make_runs(
     unseen, validation, params = material.unseen, material.validation, loop.params()
     logits: np.ndarray = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)
     scores = (loop.cohort.totals(logits, validation.labels) / len(validation)).tolist() if validation else None
+    exposure = material.exposure()
     for member, (seed, recipe) in enumerate(members):
         assert recipe.model is not None
         yield Run(
@@ -140,6 +141,8 @@ def make_runs(
             material.preprocessing,
             material.record | {"recipe": recipe.to_json(), "seed": int(seed), "steps": loop.at.step},
             temperature(logits[member], unseen.labels) if unseen else 1.0,
+            material.reading,
+            exposure,
             recipe=recipe,
             seed=seed,
             history=loop.at.histories[member],

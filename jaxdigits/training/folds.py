@@ -11,11 +11,13 @@ import numpy as np
 
 from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset
+from jaxdigits.errors import InputError
 from jaxdigits.nn import batched
 from jaxdigits.training.fit import Run, fit
 from jaxdigits.training.loop import Progress
 from jaxdigits.training.material import prepared
 from jaxdigits.training.recipe import Recipe
+from jaxdigits.training.resume import keeps_copies_apart
 from jaxdigits.training.transfer import beginning_from
 
 
@@ -23,6 +25,7 @@ from jaxdigits.training.transfer import beginning_from
 class CrossValidation:
     """For each training image, its fold in `folds` (N,), and in `logits` (N, classes) the answer of the run
     that never saw it. A run that is interrupted or diverges is the last, and its fold and the later ones stay NaN.
+    So do the images of fold -1: a fine-tuned model was trained on them before, and they are never held out.
     """
 
     runs: list[Run] = field(repr=False)
@@ -30,6 +33,11 @@ class CrossValidation:
     logits: np.ndarray = field(repr=False)
     fold_accuracies: list[float]
     accuracy: float | None
+
+    @property
+    def scored(self) -> np.ndarray:
+        """A mask (N,) of the images that are in a fold."""
+        return self.folds >= 0
 
 
 def cross_validate(
@@ -42,12 +50,21 @@ def cross_validate(
     on_progress: Callable[[Progress], None] = lambda _: None,
     **options: Any,
 ) -> CrossValidation:
-    """Divide `data.train` into `folds`, by group if it has groups, and train once without each.
+    """Divide `data.train` into `folds`, with groups and copies kept together, and train once without each.
 
     `checkpoints` is a folder for one checkpoint for each fold. The other options are those of `fit`.
     """
     recipe, data = prepared(beginning_from(options.get("start"), recipe), data)
-    fold_of = splits.assign_folds(data.train, folds, recipe.split_seed)
+
+    def file(fold: int) -> Path | None:
+        return Path(checkpoints, f"checkpoint-fold-{fold + 1}.safetensors") if checkpoints else None
+
+    pool, start = splits.Pool.of(data.train, apart := keeps_copies_apart(file(0))), options.get("start")
+    free = pool.clear_of(start.has_met(data.train)[0]) if start and apart else np.ones(len(data.train), bool)
+    if not free.any():
+        raise InputError("The saved model has been trained on all of these images, so none can be held out in a fold.")
+    fold_of = np.full(len(free), -1)
+    fold_of[free] = splits.assign_folds(pool.take(free), folds, recipe.split_seed)
     assert recipe.model is not None
     fitted = data.train.fitted(recipe.model.input_shape)
     logits = np.full((len(fitted), len(data.class_names)), np.nan, np.float32)
@@ -59,10 +76,12 @@ def cross_validate(
         def report(progress: Progress, fold: int = fold) -> None:
             on_progress(replace(progress, fold=fold))
 
-        file = Path(checkpoints, f"checkpoint-fold-{fold + 1}.safetensors") if checkpoints else None
-        runs.append(run := fit(recipe, data, seed=seed, exclude=held, checkpoint=file, on_progress=report, **options))
+        runs.append(
+            run := fit(recipe, data, seed=seed, exclude=held, checkpoint=file(fold), on_progress=report, **options)
+        )
         if run.stop_reason in ("interrupted", "non_finite_loss"):
             return CrossValidation(runs, fold_of, logits, accuracies, None)
         logits[held] = batched.logits(run.model, run.params, fitted.images[held])
         accuracies.append(float(np.mean(logits[held].argmax(axis=1) == fitted.labels[held])))
-    return CrossValidation(runs, fold_of, logits, accuracies, float(np.mean(logits.argmax(axis=1) == fitted.labels)))
+    right = logits.argmax(axis=1) == fitted.labels
+    return CrossValidation(runs, fold_of, logits, accuracies, float(right[free].mean()))

@@ -5,8 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from jaxdigits.data.ck_plus import CK_PLUS
 from jaxdigits.data.dataset import Dataset
-from jaxdigits.data.folders import CK_PLUS
 from jaxdigits.data.mnist_form import looks_like_mnist
 from jaxdigits.errors import check_choice
 from jaxdigits.nn.zoo import get_model

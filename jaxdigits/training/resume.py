@@ -3,6 +3,7 @@
 import json
 import shutil
 import time
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,11 @@ class Checkpoints:
         totals = np.array([saved["totals"]])
         self.loop.at = Position(saved["step"], self.team.put(state), totals, saved["seen"], [saved["history"]])
         return saved["ended"]
+
+
+def keeps_copies_apart(path: str | PathLike[str] | None) -> bool:
+    """False for the checkpoint of a run that began in format version 1, which must go on with the split that it has."""
+    return not (path and Path(path).exists()) or checkpoint.read(Path(path))[0]["identity"].get("copies_apart", False)
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
