@@ -11,6 +11,8 @@ from jaxdigits.cli import main
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -74,3 +76,15 @@ def cli(capsys, tmp_path, monkeypatch):
         return SimpleNamespace(status=stopped.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def folder(tmp_path_factory):
+    """Makes a new folder for each example."""
+    return lambda: tmp_path_factory.mktemp("example")
+
+
+@pytest.fixture(scope="session")
+def untrained():
+    model = jd.get_model("mlp")
+    return jd.Classifier(model, jd.init(model, jax.random.key(0)), range(10))

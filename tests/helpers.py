@@ -1,4 +1,5 @@
 import struct
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -6,13 +7,29 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import jaxdigits as jd
-from jaxdigits.data.fitting import fit_images
+from jaxdigits.data.fitting import resize_images
 from jaxdigits.gradients.diagnosis import relative_error
 
+ROOT = Path(__file__).parents[1]
+FILES = ROOT / "tests" / "files"
 KEY = jax.random.key(0)
 MLP = jd.get_model("mlp")
 TINY = jd.Model(
     (28, 28, 1), [jd.Conv(2, 5, bias=False), jd.MaxPool(), jd.BatchNorm(), jd.Flatten(), jd.Dropout(0.1), jd.Dense(10)]
+)
+
+
+NESTED = jd.Model(
+    (9, 8, 3),
+    [
+        jd.Sequential([jd.Conv(6, 3, "same", l2=0.01), jd.GroupNorm(2), jd.GELU()]),
+        jd.Residual([jd.Conv(6, 3, "same", bias=False), jd.BatchNorm(), jd.Residual([jd.ReLU()]), jd.Dropout(0.2)]),
+        jd.Residual(
+            [jd.Conv(32, 3, "same", 2), jd.LayerNorm(), jd.Tanh(), jd.Conv(32, 3, "same")],
+            [jd.Conv(32, 1, "same", 2, bias=False), jd.BatchNorm()],
+        ),
+        *(jd.AvgPool(), jd.GlobalAvgPool(), jd.Sequential([jd.LayerNorm(), jd.Dense(4)])),
+    ],
 )
 
 
@@ -33,7 +50,7 @@ def random_batch(model, count, seed=0):
 
 def real_batch(model, mnist, count):
     """MNIST digits, with their flat backgrounds, in any model's shape."""
-    return fit_images(mnist.train.images[:count], model.input_shape), mnist.train.labels[:count] % model.classes
+    return resize_images(mnist.train.images[:count], model.input_shape), mnist.train.labels[:count] % model.classes
 
 
 def idx(array):
@@ -50,17 +67,21 @@ def write_pictures(root, pictures):
 
 @st.composite
 def models(draw):
-    """Small networks of odd and non-square shapes, with few and with many channels."""
+    """Small networks of odd and non-square shapes, with few and with many channels, and with every kind of layer."""
     shape = (draw(st.integers(5, 14)), draw(st.integers(5, 14)), draw(st.sampled_from([1, 3, 6])))
     layers, now = [jd.Standardize()] * draw(st.booleans()), shape
     for _ in range(draw(st.integers(1, 2))):
-        padding = draw(st.sampled_from(["same", "valid"]))
+        padding, filters = draw(st.sampled_from(["same", "valid"])), draw(st.sampled_from([2, 6, 8]))
         size = tuple(draw(st.integers(1, 6 if padding == "same" else min(side, 5))) for side in now[:2])
-        layers.append(jd.Conv(draw(st.sampled_from([2, 5, 8])), size, padding, l2=draw(st.sampled_from([None, 0.01]))))
-        now = layers[-1].output_shape(now)
-        layers.append(draw(st.sampled_from([jd.ReLU(), jd.Tanh(), jd.Sigmoid()])))
-        if (pool := draw(st.sampled_from([2, 1, 3, 2]))) > 1 and min(now[:2]) >= pool:
-            layers.append(jd.MaxPool(pool))
-            now = layers[-1].output_shape(now)
-        layers += [jd.Dropout(0.3)] * draw(st.booleans())
-    return jd.Model(shape, [*layers, jd.Flatten(), jd.Dense(4)])
+        stride, l2 = draw(st.sampled_from([1, 2, 1, 3])), draw(st.sampled_from([None, 0.01]))
+        block = [jd.Conv(filters, size, padding, stride, l2=l2)]
+        block += draw(st.sampled_from([[], [jd.LayerNorm(0.1)], [jd.GroupNorm(2, 0.1)]]))
+        block.append(draw(st.sampled_from([jd.ReLU(), jd.Tanh(), jd.Sigmoid(), jd.GELU()])))
+        block += [jd.Residual([jd.Conv(filters, 2, "same"), jd.Dropout(0.1)])] * draw(st.booleans())
+        if (pool := draw(st.sampled_from([2, 1, 3, 2]))) > 1 and min(
+            jd.Sequential(block).output_shape(now)[:2]
+        ) >= pool:
+            block.append(draw(st.sampled_from([jd.MaxPool, jd.AvgPool]))(pool))
+        now = jd.Sequential(block).output_shape(now)
+        layers += ([jd.Sequential(block)] if draw(st.booleans()) else block) + [jd.Dropout(0.3)] * draw(st.booleans())
+    return jd.Model(shape, [*layers, draw(st.sampled_from([jd.Flatten(), jd.GlobalAvgPool()])), jd.Dense(4)])

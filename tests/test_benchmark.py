@@ -1,14 +1,14 @@
 """The speed benchmark's bookkeeping. Nothing here depends on how long anything takes."""
 
 import importlib
-from pathlib import Path
 
 import pytest
+from helpers import ROOT
 
 
 @pytest.fixture
 def speed(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks" / "speed")
+    monkeypatch.syspath_prepend(ROOT / "benchmarks" / "speed")
     return importlib.import_module
 
 

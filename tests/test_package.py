@@ -1,17 +1,21 @@
 import ast
+import doctest
+import inspect
 import re
 import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
+import optax
 import pytest
-from helpers import write_pictures
+from helpers import KEY, MLP, NESTED, ROOT, quick, write_pictures
+from PIL import Image
 
 import jaxdigits as jd
 
-ROOT = Path(__file__).parents[1]
 SNIPPETS = {
     page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -20,19 +24,23 @@ LEVELS = {
     "errors": 0,
     "nn": 1,
     "data": 1,
-    "storage": 2,
-    "gradients": 2,
-    "recognition": 3,
-    "training": 4,
-    "reports": 5,
-    "app": 6,
-    "cli": 7,
+    "tuned": 2,
+    "recognition": 2,
+    "functional": 3,
+    "statistics": 4,
+    "gradients": 5,
+    "inference": 5,
+    "storage": 6,
+    "training": 7,
+    "reports": 8,
+    "app": 9,
+    "cli": 10,
 }
 
 
 def test_imports_run_one_way():
-    for path in (ROOT / "jaxdigits").glob("*/**/*.py"):
-        owner = path.relative_to(ROOT).parts[1]
+    for path in (ROOT / "jaxdigits").glob("**/[!_]*.py"):
+        owner = path.relative_to(ROOT).parts[1].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxdigits."):
                 used = node.module.split(".")[1]
@@ -53,6 +61,28 @@ assert not jax.live_arrays() and not {"matplotlib", "scipy.ndimage", "pooch"} & 
 def test_every_public_name_is_documented():
     manual = (ROOT / "docs" / "library.md").read_text("utf-8")
     assert [name for name in jd.__all__ if not (getattr(jd, name).__doc__ and re.search(rf"`{name}\b", manual))] == []
+
+
+@pytest.mark.parametrize("name", jd.__all__)
+def test_examples_in_docstrings(name, mnist, tmp_path, monkeypatch):
+    """Every public function has one. They share a small `model`, its `params`, and four `images` and `labels`."""
+    monkeypatch.chdir(tmp_path)
+    params, public = jd.init(MLP, KEY), getattr(jd, name)
+    names = {"jd": jd, "jax": jax, "np": np, "optax": optax, "Path": Path, "Image": Image, "mnist": mnist}
+    names |= {"model": MLP, "params": params, "classifier": jd.Classifier(MLP, params, mnist.class_names)}
+    names |= {"images": mnist.test.images[:4], "labels": mnist.test.labels[:4]}
+    result = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(public.__doc__, names, name, None, None))
+    assert not result.failed
+    assert result.attempted or inspect.isclass(public)
+
+
+def test_public_objects_have_short_reprs(mnist, digits):
+    run, state = jd.fit(quick(), digits), jd.init_state(jd.init(NESTED, KEY), optax.adam(0.1))
+    images = digits.test.images
+    objects = [mnist, mnist.train, NESTED, *NESTED.layers, state, run, run.recipe, jd.load(), jd.Ensemble.of([run])]
+    objects += [jd.predict(run, images), jd.evaluate(run, digits), jd.read_number(run, Image.new("L", (9, 9)))]
+    objects += [jd.cross_validate(quick(), digits, 2), jd.Augmentation(), jd.Optimizer(), run.exposure, run.reading]
+    assert [text for text in map(repr, objects) if len(text) > 120] == []
 
 
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "examples").glob("*.py")))

@@ -8,12 +8,13 @@ import numpy as np
 
 from jaxdigits.data.pictures import to_png
 from jaxdigits.gradients.explain import explain
-from jaxdigits.nn import batched
-from jaxdigits.nn.linear import Conv
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.inference import batched
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.nn.activations import ACTIVATIONS
+from jaxdigits.nn.linear import Conv, Linear
 
 PATCHES = 16  # along each side of the image
-MOST_TILES = 64
+MAX_TILES = 64
 RED, BLUE = np.array([255, 110, 60]), np.array([70, 160, 255])
 GUTTER = 150
 
@@ -21,8 +22,10 @@ GUTTER = 150
 def look_inside(classifier: Classifier, image: np.ndarray) -> dict[str, Any]:
     """For the model's input `image` (H, W, C). Gradients are of the loss for the model's own answer."""
     model, (label, support) = classifier.model, _support(classifier, image)
-    passages = explain(model, classifier.params, image, label)
-    shown = [passage for passage in passages[:-1] if passage.name.startswith(("relu", "tanh", "sigmoid"))]
+    traces = explain(model, classifier.params, image, label)
+    shown = [
+        each for each, node in zip(traces, model.nodes(), strict=False) if type(node.layer) in ACTIVATIONS.values()
+    ]
     return {
         "label": classifier.class_names[label],
         "seen": _png(image),
@@ -30,13 +33,13 @@ def look_inside(classifier: Classifier, image: np.ndarray) -> dict[str, Any]:
         "filters": _filters(classifier),
         "activations": [
             {"name": each.name, "shape": each.output.shape, "picture": _activations(each.output)}
-            for each in shown or passages[:-1]
+            for each in shown or traces[:-1]
         ],
         "gradients": [
-            {"name": f"{passage.name} {part[2:]}", "shape": gradient.manual.shape, "error": gradient.error}
+            {"name": f"{trace.name} {part[2:]}", "shape": gradient.manual.shape, "error": gradient.error}
             | {"manual": float(np.linalg.norm(gradient.manual)), "automatic": float(np.linalg.norm(gradient.auto))}
-            for passage in passages
-            for part, gradient in passage.gradients.items()
+            for trace in traces
+            for part, gradient in trace.gradients.items()
             if part != "dX"
         ],
     }
@@ -60,12 +63,13 @@ def _support(classifier: Classifier, image: np.ndarray) -> tuple[int, np.ndarray
 def _filters(classifier: Classifier) -> dict[str, str] | None:
     """The first layer's kernel, if it looks at the image itself."""
     model = classifier.model
-    for name, layer, shape in zip(model.names, model.layers, model.shapes, strict=False):
-        if (kernel := classifier.params.get(name, {}).get("kernel")) is not None:
-            if not (isinstance(layer, Conv) or math.prod(shape) == math.prod(model.input_shape)):
+    for node in model.nodes(classifier.params):
+        if isinstance(layer := node.layer, Linear):
+            kernel = node.params["kernel"]
+            if not (isinstance(layer, Conv) or math.prod(node.input_shape) == math.prod(model.input_shape)):
                 break
             tiles = np.reshape(kernel, kernel.shape if isinstance(layer, Conv) else (*model.input_shape, -1))
-            return {"name": name, "picture": _sheet(np.asarray(tiles).mean(axis=2))}
+            return {"name": node.name, "picture": _sheet(np.asarray(tiles).mean(axis=2))}
     return None
 
 
@@ -78,7 +82,7 @@ def _activations(output: np.ndarray) -> str:
 
 def _sheet(maps: np.ndarray) -> str:
     """The first maps of (H, W, count) side by side, 16 to a row."""
-    tiles = _coloured(np.moveaxis(maps[..., :MOST_TILES], -1, 0))
+    tiles = _coloured(np.moveaxis(maps[..., :MAX_TILES], -1, 0))
     columns = min(len(tiles), 16)
     tiles = np.pad(tiles, ((0, -len(tiles) % columns), (0, 1), (0, 1), (0, 0)), constant_values=GUTTER)
     rows = tiles.reshape(-1, columns, *tiles.shape[1:]).swapaxes(1, 2)

@@ -16,29 +16,29 @@ from starlette.staticfiles import StaticFiles
 
 from jaxdigits.app.guard import Guard
 from jaxdigits.app.inside import look_inside
-from jaxdigits.app.shelf import Shelf
+from jaxdigits.app.store import ModelStore
 from jaxdigits.app.trainer import LIMITS, OFFERED, Trainer
 from jaxdigits.data.pictures import Upload, picture_size
 from jaxdigits.errors import InputError, reading
-from jaxdigits.recognition.number import Number, read_number
-from jaxdigits.recognition.predict import Predictions, predict
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.inference.number import Number, read_number
+from jaxdigits.inference.predict import Predictions, predict
 from jaxdigits.storage.files import to_json
 from jaxdigits.storage.model_file import FILE_NAME, to_bytes
 
 STATIC = Path(__file__).parent / "static"
-LARGEST_UPLOAD = 100_000_000
+MAX_UPLOAD = 100_000_000
 AT_ONCE = 4  # requests being worked on
 
 type Handler = Callable[[QueryParams, bytes], Any]
 
 
-def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared: bool = False) -> Starlette:
+def create_app(store: ModelStore, prepare: Callable[[], object] | None = None, shared: bool = False) -> Starlette:
     """`prepare` runs at the start of each training process. `shared` is for a server beyond loopback."""
-    trainer, limiter = Trainer(shelf, prepare), anyio.CapacityLimiter(AT_ONCE)
+    trainer, limiter = Trainer(store, prepare), anyio.CapacityLimiter(AT_ONCE)
 
     def model(query: QueryParams) -> Classifier:
-        return shelf[query.get("model", "default")].classifier
+        return store[query.get("model", "default")].classifier
 
     def state(*_: object) -> dict[str, Any]:
         run = trainer.state  # first, so that a finished run's model is in the list
@@ -48,9 +48,9 @@ def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared
         ]
         models = [
             {"key": key, "name": entry.name, "classes": entry.classifier.class_names}
-            for key, entry in shelf.entries.items()
+            for key, entry in store.entries.items()
         ]
-        return {"run": run, "models": models, "recipes": recipes, "limits": LIMITS | {"upload": LARGEST_UPLOAD}}
+        return {"run": run, "models": models, "recipes": recipes, "limits": LIMITS | {"upload": MAX_UPLOAD}}
 
     def read(query: QueryParams, body: bytes) -> dict[str, Any]:
         each, number = _read(model(query), Upload(body))
@@ -80,8 +80,8 @@ def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared
         return state()
 
     def upload(query: QueryParams, body: bytes) -> dict[str, Any]:
-        shelf.check_room(len(body))
-        return {"key": shelf.add(query.get("name", FILE_NAME), body)} | state()
+        store.check_room(len(body))
+        return {"key": store.add(query.get("name", FILE_NAME), body)} | state()
 
     def download(query: QueryParams, _: bytes) -> Response:
         headers = {"content-disposition": f'attachment; filename="{FILE_NAME}"'}
@@ -107,7 +107,7 @@ def create_app(shelf: Shelf, prepare: Callable[[], object] | None = None, shared
         Mount("/static", StaticFiles(directory=STATIC)),
         *(Route(f"/api/{each.__name__}", endpoint(each), methods=[how]) for how in handlers for each in handlers[how]),
     ]
-    return Starlette(routes=routes, middleware=[Middleware(Guard, shared=shared)], max_body_size=LARGEST_UPLOAD)
+    return Starlette(routes=routes, middleware=[Middleware(Guard, shared=shared)], max_body_size=MAX_UPLOAD)
 
 
 def _read(classifier: Classifier, picture: Upload) -> tuple[Predictions, Number | None]:

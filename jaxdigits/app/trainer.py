@@ -7,10 +7,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from jaxdigits.app.shelf import Shelf
+from jaxdigits.app.store import ModelStore
 from jaxdigits.data.load import load_data
 from jaxdigits.errors import InputError, check_choice
-from jaxdigits.reports.metrics import evaluate
+from jaxdigits.inference.evaluation import evaluate
 from jaxdigits.storage.model_file import to_bytes
 from jaxdigits.training.fit import fit
 from jaxdigits.training.recipe import Recipe
@@ -37,8 +37,8 @@ def chosen_recipe(form: Any) -> Recipe:
 class Trainer:
     """One run at a time. `state` is JSON, and is replaced whole. `prepare` runs first in the new process."""
 
-    def __init__(self, shelf: Shelf, prepare: Callable[[], object] | None) -> None:
-        self.shelf, self.prepare = shelf, prepare
+    def __init__(self, store: ModelStore, prepare: Callable[[], object] | None) -> None:
+        self.store, self.prepare = store, prepare
         self.state: dict[str, Any] = {"running": False, "number": 0, "history": []}
         self._lock, self._stopping = threading.Lock(), threading.Event()
 
@@ -48,7 +48,7 @@ class Trainer:
         with self._lock:
             if self.state["running"]:
                 raise InputError("A run is in progress. Stop it first.")
-            self.shelf.check_room()
+            self.store.check_room()
             ours, theirs = context.Pipe()
             worker = context.Process(target=_work, args=(self.prepare, recipe, theirs), daemon=True)
             worker.start()
@@ -69,7 +69,7 @@ class Trainer:
                 self._update(report)
                 worker.send(self._stopping.is_set())
             if content := report.pop("file", None):
-                report["model"] = self.shelf.add(f"{name}, run {self.state['number']}", content)
+                report["model"] = self.store.add(f"{name}, run {self.state['number']}", content)
             ending = report
         except InputError as error:
             ending = {"error": str(error)}

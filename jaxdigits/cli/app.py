@@ -13,11 +13,11 @@ import uvicorn
 from typer import Option
 
 from jaxdigits.app.server import create_app
-from jaxdigits.app.shelf import Shelf, warm_up
+from jaxdigits.app.store import ModelStore, warm_up
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import say
 from jaxdigits.errors import InputError, SettingError
-from jaxdigits.storage.ensemble import check_single
+from jaxdigits.inference.ensemble import check_single
 
 
 def command(
@@ -33,8 +33,8 @@ def command(
         raise SettingError(f"--host takes an IP address, such as 127.0.0.1, not {host!r}.") from None
     process.set_up(device)
     mimetypes.add_type("text/javascript", ".js")  # Windows's registry may say text/plain, which browsers will not run
-    classifier, name = options.read_model([model] if model else None)
-    check_single(classifier)
+    predictor, name = options.read_model([model] if model else None)
+    classifier = check_single(predictor)
     try:
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6
         listener = socket.create_server((str(address), port), family=family)
@@ -42,8 +42,8 @@ def command(
         raise InputError(f"Cannot listen on port {port} of {host}: {error.strerror}. Choose another --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer waits 40 ms for an acknowledgement
     warm_up(classifier)
-    shelf = Shelf(model.resolve().name if model else name, classifier)
-    app = create_app(shelf, partial(_prepare_trainer, device), shared=not address.is_loopback)
+    store = ModelStore(model.resolve().name if model else name, classifier)
+    app = create_app(store, partial(_prepare_trainer, device), shared=not address.is_loopback)
     url = f"http://{address if address.version == 4 else f'[{address}]'}:{listener.getsockname()[1]}"
     print(url, flush=True)
     say(

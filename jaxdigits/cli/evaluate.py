@@ -8,9 +8,9 @@ from typer import Option
 
 from jaxdigits.cli import options, process, runs, summary
 from jaxdigits.cli.terminal import plain, print_json, print_table, say
-from jaxdigits.reports.metrics import Evaluation, evaluate
+from jaxdigits.inference.evaluation import Evaluation, evaluate
 
-LARGEST_MATRIX = 20
+MAX_MATRIX = 20
 
 
 def command(
@@ -47,7 +47,7 @@ def command(
 
 def _print(result: Evaluation) -> None:
     print(f"Accuracy: {result}", *map(plain, summary.caveats(result)), "", sep="\n")
-    names, matrix = result.class_names, len(result.class_names) <= LARGEST_MATRIX
+    names, matrix = result.class_names, len(result.class_names) <= MAX_MATRIX
     rows: list[list[object]] = [["class", "images", "precision", "recall", *(("| read as:", *names) if matrix else ())]]
     for name, counts, *shares in zip(names, result.confusion, result.precision, result.recall, strict=True):
         scores = ["-" if np.isnan(share) else f"{share:.1%}" for share in shares]

@@ -11,9 +11,9 @@ from jaxdigits.cli.subject import subject
 from jaxdigits.cli.terminal import dimensions, plain, print_table, say
 from jaxdigits.errors import check_choice
 from jaxdigits.gradients.explain import explain
+from jaxdigits.inference.inputs import from_picture
+from jaxdigits.inference.predict import classify
 from jaxdigits.nn.zoo import NETWORKS
-from jaxdigits.recognition.inputs import from_picture
-from jaxdigits.recognition.predict import classify
 from jaxdigits.storage.files import write_atomically
 from jaxdigits.storage.model_file import load
 
@@ -41,10 +41,10 @@ def command(
     answer = classifier.class_names[classify(classifier, image[None]).probabilities.argmax()]
     label = label or answer
     check_choice("label", label, classifier.class_names)
-    passages = explain(classifier.model, classifier.params, image, classifier.class_names.index(label))
+    traces = explain(classifier.model, classifier.params, image, classifier.class_names.index(label))
 
     print(f"Forward: an image of class {plain(label)}, which the model reads as {plain(answer)}. Sizes are L2 norms.\n")
-    forward = [("input", "X = pixels / 255", image / 255), *((p.name, p.formula, p.output) for p in passages)]
+    forward = [("input", "X = pixels / 255", image / 255), *((p.name, p.formula, p.output) for p in traces)]
     rows = [(name, formula, dimensions(values.shape), _size(values)) for name, formula, values in forward]
     print_table([("layer", "formula", "shape", "size"), *rows], left=3)
     print("\nBackward: dY is the loss's gradient at a layer's output, and dX at its input.\n")
@@ -56,14 +56,14 @@ def command(
             *map(_size, g),
             f"{g.error:.0e}",
         )
-        for p in reversed(passages)
+        for p in reversed(traces)
         for name, g in p.gradients.items()
     ]
     print_table([("layer", "formula", "gradient", "shape", "manual", "automatic", "error"), *backward], left=4)
     if out:
         from jaxdigits.reports.plots import explanation, render  # matplotlib takes half a second to import
 
-        write_atomically(out, render(explanation(image, passages), out.suffix[1:].lower()))
+        write_atomically(out, render(explanation(image, traces), out.suffix[1:].lower()))
         say(f"Wrote {out}")
 
 

@@ -7,6 +7,7 @@ from typer import Option
 
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import plain, say
+from jaxdigits.inference.ensemble import check_single
 from jaxdigits.storage.export import export, input_scale
 
 
@@ -17,7 +18,7 @@ def command(
     for path in out:
         options.check_output(path, model)
     process.set_up()
-    classifier, _ = options.read_model([model] if model else None)
+    classifier = check_single(options.read_model([model] if model else None)[0])
     for path in out:
         export(classifier, path)
         print(plain(f"Wrote {path}"))

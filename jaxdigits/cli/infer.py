@@ -14,12 +14,13 @@ from typer import Argument, Option
 from jaxdigits.cli import options, process
 from jaxdigits.cli.terminal import plain, print_json, progress_bar, say
 from jaxdigits.data.columns import is_number
+from jaxdigits.data.listings import ANSWERS
 from jaxdigits.data.pictures import to_png
 from jaxdigits.errors import InputError, SettingError, check_choice
-from jaxdigits.recognition.answers import Answer, answers, expand, numbers
+from jaxdigits.inference.answers import Answer, answers, expand, numbers
 from jaxdigits.storage.files import to_csv, write_atomically
 
-FORMS = {"full": ("input", "label", "probability", "doubtful", "error"), "kaggle": ("ImageId", "Label")}
+FORMS = {"full": ANSWERS, "kaggle": ("ImageId", "Label")}
 
 
 def command(

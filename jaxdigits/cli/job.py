@@ -10,21 +10,21 @@ from jaxdigits.cli import options
 from jaxdigits.cli.summary import describe_data
 from jaxdigits.cli.terminal import dimensions, say
 from jaxdigits.data.dataset import Dataset, Reading
-from jaxdigits.data.load import exists, is_known
+from jaxdigits.data.load import is_known
+from jaxdigits.data.sources import exists
 from jaxdigits.errors import InputError, SettingError, reading
+from jaxdigits.inference.classifier import Classifier
 from jaxdigits.nn import edits
 from jaxdigits.nn.model import count_params
-from jaxdigits.nn.zoo import NETWORKS, get_model
+from jaxdigits.nn.zoo import NETWORKS, auto_model, get_model
 from jaxdigits.storage import architecture
-from jaxdigits.storage.classifier import Classifier
 from jaxdigits.storage.envelope import FORMAT_VERSION, as_json
 from jaxdigits.storage.files import write_atomically
 from jaxdigits.storage.model_file import CHECKPOINTS, FILE_NAME, load, save
-from jaxdigits.training.auto import adapt, input_shape
-from jaxdigits.training.material import as_seen
+from jaxdigits.training.auto import input_shape, settle
+from jaxdigits.training.prepare import as_seen, starting_from
 from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.recipes import get_recipe, recipe_for
-from jaxdigits.training.transfer import beginning_from
 
 JOB, START = "run.json", "start.safetensors"
 SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
@@ -73,7 +73,7 @@ def new_job(given: dict[str, Any]) -> Job:
         raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {given['hidden']!r}.")
     settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
     start = load(model) if model and model not in NETWORKS else None
-    recipe = beginning_from(start, get_recipe(name or "mnist", **settings))  # bad settings end it before data is read
+    recipe = starting_from(start, get_recipe(name or "mnist", **settings))  # bad settings end it before data is read
     if start and sizes is not None:
         raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")
     if not (source := given.get("data") or (options.data_of(start) if start and not name else recipe.data)):
@@ -82,13 +82,14 @@ def new_job(given: dict[str, Any]) -> Job:
     shape = recipe.model.input_shape if fixed and recipe.model else None
     data = options.read_data(source, shape=shape, labels=given.get("labels"), groups=given.get("groups"))
     read, data = describe_data(data), as_seen(recipe, data)
-    recipe = beginning_from(start, get_recipe(name or recipe_for(data, model), **settings))
+    recipe = starting_from(start, get_recipe(name or recipe_for(data, model), **settings))
     if model in NETWORKS:
-        recipe = replace(recipe, model=get_model(model, input_shape=input_shape(data)))
-    network = (recipe := adapt(recipe, data)).model
-    assert network is not None
-    network = edits.with_activation(edits.with_hidden(network, sizes), given.get("activation"))
-    recipe = adapt(replace(recipe, model=edits.with_l2(network, given.get("l2"))), data)
+        recipe = replace(recipe, model=get_model(model, input_shape=input_shape(data.shape)))
+    chosen = recipe.model or auto_model(input_shape(data.shape))
+    chosen = edits.with_l2(
+        edits.with_activation(edits.with_hidden(chosen, sizes), given.get("activation")), given.get("l2")
+    )
+    recipe = settle(replace(recipe, model=chosen), data.shape, len(data.class_names), len(data.train))
     say(read)
     return Job(given, recipe, data, _absolute(source), shape, start)
 
@@ -115,7 +116,7 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         if option != "data" and value != (old := (settled | first).get(option)):
             flag, was = f"--{option.replace('_', '-')}", "not set" if old is None else old
             raise InputError(f"{flag} was {was} in this run, and cannot change to {value}. Leave it out to resume.")
-    if not (given.get("data") or exists(source)):
+    if not (given.get("data") or is_known(source) or exists(Path(source))):
         raise InputError(f"The run's data is no longer at {source}. Say where it has moved to with --data.")
     like = None if scale_chosen else Reading()
     data = options.read_data(source, shape=shape, labels=first.get("labels"), groups=first.get("groups"), like=like)

@@ -12,9 +12,8 @@ from jaxdigits.cli.terminal import progress_bar
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.load import is_known, load_data
 from jaxdigits.errors import InputError, SettingError
+from jaxdigits.inference.ensemble import Ensemble, Predictor, members_of
 from jaxdigits.nn.zoo import NETWORKS
-from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.ensemble import Ensemble
 from jaxdigits.storage.model_file import READY_MADE, load_together
 
 Data = Annotated[str | None, Option(help="A name from jaxdigits list, or a file, a folder or an archive.")]
@@ -44,7 +43,7 @@ Models = Annotated[
 Precision = Annotated[str | None, Option(help="float32 (the default) or bfloat16.")]
 RecipeName = Annotated[str | None, Option(help="See jaxdigits list. By default, the one that suits the data.")]
 Hidden = Annotated[str | None, Option(help="The sizes of the hidden dense layers, such as 128,64.")]
-Activation = Annotated[str | None, Option(help="relu, sigmoid or tanh.")]
+Activation = Annotated[str | None, Option(help="relu, sigmoid, tanh or gelu.")]
 Init = Annotated[str | None, Option(help="he, glorot or uniform:LOW,HIGH.")]
 Epochs = Annotated[float | None, Option(help="Passes over the data. Fractions are allowed.")]
 BatchSize = Annotated[str | None, Option(help="Images in each step, or full.")]
@@ -57,13 +56,14 @@ ModelNameOrFile = Annotated[str, Option(help="A network's name (see jaxdigits li
 
 def read_model(
     paths: list[Path] | None, preprocess: str | None = None, precision: str | None = None
-) -> tuple[Classifier, str]:
+) -> tuple[Predictor, str]:
     """The model or the ensemble, and the name to report it by."""
-    classifier = load_together(paths or [READY_MADE]).in_precision(precision or "float32")
+    members = [
+        replace(member.in_precision(precision or "float32"), preprocessing=preprocess or member.preprocessing)
+        for member in members_of(load_together(paths or [READY_MADE]))
+    ]
     name = " + ".join(map(str, paths or ())) or "ready-made digits"
-    if isinstance(classifier, Ensemble):
-        name += f" (an ensemble of {len(classifier.members)})"
-    return replace(classifier, preprocessing=preprocess or classifier.preprocessing), name
+    return (Ensemble.of(members), f"{name} (an ensemble of {len(members)})") if members[1:] else (members[0], name)
 
 
 def numbers(option: str, text: str | None, kind: type = float) -> list[Any] | None:
@@ -89,7 +89,7 @@ def read_data(source: str, **options: Any) -> Dataset:
         return load_data(source, on_progress=update, **options)
 
 
-def read_data_for(classifier: Classifier, source: str, labels: str | None = None, groups: str | None = None) -> Dataset:
+def read_data_for(classifier: Predictor, source: str, labels: str | None = None, groups: str | None = None) -> Dataset:
     """Data that is read as the classifier's own was: by its column or pattern too, if that gives its classes."""
     if not labels and (recorded := classifier.reading.labels):
         with suppress(InputError):
@@ -120,8 +120,8 @@ def check_output(out: Path | None, *inputs: str | Path | None) -> None:
         raise SettingError(f"Writing {out} would destroy an input or part of a run. Choose another name.")
 
 
-def data_of(classifier: Classifier) -> str:
+def data_of(classifier: Predictor) -> str:
     """The data that a saved model was trained on, if that has a known name."""
-    if not is_known(name := classifier.training.get("data") or ""):
+    if not is_known(name := members_of(classifier)[0].training.get("data") or ""):
         raise SettingError("Say which data to use with this model: --data PATH.")
     return name

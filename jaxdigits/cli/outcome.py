@@ -10,8 +10,8 @@ from jaxdigits.cli.job import Job
 from jaxdigits.cli.terminal import plain, print_json, say, shell_command
 from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset
-from jaxdigits.reports.metrics import Evaluation, evaluate, largest_share, scored
-from jaxdigits.storage.classifier import softmax
+from jaxdigits.inference.classifier import softmax
+from jaxdigits.inference.evaluation import Evaluation, evaluate, largest_share, scored
 from jaxdigits.storage.model_file import FILE_NAME
 from jaxdigits.training.fit import Run
 from jaxdigits.training.folds import CrossValidation

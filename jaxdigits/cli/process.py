@@ -18,7 +18,7 @@ from PIL import Image
 from jaxdigits.cli.terminal import say
 from jaxdigits.data.archives import as_given
 from jaxdigits.data.downloads import cache_folder
-from jaxdigits.data.pictures import MOST_PIXELS
+from jaxdigits.data.pictures import MAX_PIXELS
 from jaxdigits.errors import InputError, check_choice
 
 INSTALL_HINTS = {
@@ -39,7 +39,7 @@ def set_up(device: str | None = None) -> str:
     log = logging.getLogger("jaxdigits")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
-    Image.MAX_IMAGE_PIXELS = MOST_PIXELS
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # pictures have their own limit
     _cache_compilations()
     if device is None:

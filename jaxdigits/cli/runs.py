@@ -15,13 +15,13 @@ from jaxdigits.cli import cluster
 from jaxdigits.cli.job import JOB, START, Job, has_checkpoint
 from jaxdigits.cli.terminal import dimensions, say
 from jaxdigits.errors import InputError, needing, reading
-from jaxdigits.reports.metrics import Evaluation
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.inference.ensemble import Predictor, members_of
+from jaxdigits.inference.evaluation import Evaluation
 from jaxdigits.storage.files import remove_leftovers, to_json, write_atomically
 from jaxdigits.storage.model_file import CHECKPOINTS, FILE_NAME
 from jaxdigits.training.loop import Progress, Record
 
-METRICS, CHECKPOINT, BOARD, TABLE = "metrics.jsonl", "checkpoint.safetensors", "tensorboard", "sweep.csv"
+METRICS, BOARD, TABLE = "metrics.jsonl", "tensorboard", "sweep.csv"
 REPORT, MEMBERS, CHART, LOCK = "report.html", "runs.csv", "sweep.png", ".lock"
 WRITTEN = (FILE_NAME, METRICS, CHECKPOINTS, JOB, START, BOARD, REPORT, TABLE, MEMBERS, CHART, "rank-[0-9]*", LOCK)
 
@@ -139,11 +139,12 @@ def read_history(model: Path) -> list[Any]:
         return [{name: record[name] for name in Record.__annotations__} for record in records]
 
 
-def write_report(path: Path, title: str, history: list[Any], classifier: Classifier, result: Evaluation) -> None:
+def write_report(path: Path, title: str, history: list[Any], classifier: Predictor, result: Evaluation) -> None:
     """The HTML report, with what the model's file says of its training."""
     from jaxdigits.reports.page import html_report  # matplotlib takes half a second to import
 
-    record, recipe = classifier.training, classifier.training.get("recipe", {})
+    record = members_of(classifier)[0].training
+    recipe = record.get("recipe", {})
     facts = {
         "Recipe": recipe.get("name"),
         "Training images": record.get("images"),
@@ -151,7 +152,7 @@ def write_report(path: Path, title: str, history: list[Any], classifier: Classif
         "Batch size": recipe.get("batch_size"),
         "Learning rate": recipe.get("learning_rate"),
         "Seed": record.get("seed"),
-        "Input": dimensions(classifier.model.input_shape),
+        "Input": dimensions(classifier.input_shape),
     }
     page = html_report(title, {name: fact for name, fact in facts.items() if fact is not None}, history, result)
     write_atomically(path, page.encode(errors="replace"))

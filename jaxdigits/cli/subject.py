@@ -7,11 +7,11 @@ from jaxdigits.cli import options
 from jaxdigits.cli.terminal import say
 from jaxdigits.data.dataset import Split, positions_in
 from jaxdigits.data.load import is_known
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.inference.inputs import from_levels
 from jaxdigits.nn.model import init
-from jaxdigits.nn.statistics import update_statistics
 from jaxdigits.nn.zoo import NETWORKS, get_model
-from jaxdigits.recognition.inputs import from_levels
-from jaxdigits.storage.classifier import Classifier
+from jaxdigits.statistics import update_statistics
 from jaxdigits.storage.model_file import load
 from jaxdigits.training.auto import input_shape
 
@@ -33,7 +33,7 @@ def subject(model: str, data: str | None, count: int, seed: int) -> tuple[Classi
         classifier = saved
     else:
         network = (
-            get_model(model, input_shape=input_shape(dataset), classes=len(dataset.class_names))
+            get_model(model, input_shape=input_shape(dataset.shape), classes=len(dataset.class_names))
             if data
             else get_model(model)
         )

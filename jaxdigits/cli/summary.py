@@ -9,7 +9,7 @@ from jaxdigits.cli.terminal import dimensions
 from jaxdigits.data.archives import as_given
 from jaxdigits.data.copies import count_copies, is_among
 from jaxdigits.data.dataset import Dataset
-from jaxdigits.reports.metrics import Evaluation
+from jaxdigits.inference.evaluation import Evaluation
 
 NAMED_CLASSES, NAMED_IMAGES = 10, 3
 

@@ -10,8 +10,8 @@ from jaxdigits.cli import options, outcome, process, runs, summary
 from jaxdigits.cli.job import new_job
 from jaxdigits.cli.terminal import print_json, progress_bar, say, shell_command
 from jaxdigits.errors import InputError, check_choice
+from jaxdigits.inference.evaluation import evaluate, largest_share
 from jaxdigits.nn.zoo import NETWORKS
-from jaxdigits.reports.metrics import evaluate, largest_share
 from jaxdigits.storage.files import to_csv, write_atomically
 from jaxdigits.storage.model_file import MEMBER_NAME, save
 from jaxdigits.training.sweeps import MODES, Sweep, sweep

@@ -16,9 +16,8 @@ from jaxdigits.data import splits
 from jaxdigits.errors import SettingError
 from jaxdigits.nn.edits import with_classes
 from jaxdigits.storage.model_file import FILE_NAME, save
-from jaxdigits.training.calibration import temperature
 from jaxdigits.training.fit import CHECKPOINT_SECONDS, Run, fit
-from jaxdigits.training.folds import CrossValidation, cross_validate
+from jaxdigits.training.folds import CHECKPOINT, CrossValidation, cross_validate
 from jaxdigits.training.loop import Progress
 
 HOSTS = "Several hosts (found by themselves under SLURM and on a TPU pod)"
@@ -81,7 +80,7 @@ def command(
 
 
 def _train(job: Job, folder: Path, log: Callable[[Progress], None], **more: Any) -> tuple[Run, CrossValidation | None]:
-    recipe, data, folds, crossed = job.recipe, job.data, job.given.get("folds"), None
+    recipe, data, folds = job.recipe, job.data, job.given.get("folds")
     with progress_bar() as update:
 
         def show(progress: Progress) -> None:
@@ -93,14 +92,8 @@ def _train(job: Job, folder: Path, log: Callable[[Progress], None], **more: Any)
         assert recipe.model is not None
         start = job.start and replace(job.start, model=with_classes(recipe.model, job.start.model.classes))
         more |= {"seed": job.given.get("seed", 0), "start": start, "on_progress": show}
-        if folds:
-            say(f"Split: {folds} folds of the training images, {splits.describe(data.train)}")
-            crossed = cross_validate(recipe, data, folds, checkpoints=folder, **more)
-            if crossed.accuracy is None:
-                return crossed.runs[-1], crossed
-            share = recipe.validation or (None if recipe.target_on == "validation" else 0.0)
-            recipe = replace(recipe, validation=share, calibrate=False)
-        run = fit(recipe, data, checkpoint=folder / runs.CHECKPOINT, **more)
-    if crossed and not run.validation:
-        run = replace(run, temperature=temperature(crossed.logits[crossed.scored], data.train.labels[crossed.scored]))
-    return run, crossed
+        if not folds:
+            return fit(recipe, data, checkpoint=folder / CHECKPOINT, **more), None
+        say(f"Split: {folds} folds of the training images, {splits.describe(data.train)}")
+        crossed = cross_validate(recipe, data, folds, refit=True, checkpoints=folder, **more)
+        return crossed.final or crossed.runs[-1], crossed

@@ -13,7 +13,7 @@ from typing import IO
 from isal import igzip
 
 from jaxdigits.data.files import is_junk
-from jaxdigits.data.found import check_size
+from jaxdigits.data.raw import check_size
 from jaxdigits.errors import InputError, reading
 
 MAX_MEMBERS = 2_000_000

@@ -8,28 +8,28 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from jaxdigits.data.found import SMALLEST_MAP, Found, Request, check_size, log
 from jaxdigits.data.names import IMAGES, LABELS, PART_WORDS, holds_labels, labels_beside
 from jaxdigits.data.pixels import CHANNELS, square_shape
+from jaxdigits.data.raw import MIN_MAP, RawData, Request, check_size, log
 from jaxdigits.errors import InputError, reading
 
 TEN_MEANS_ZERO = ((32, 32, 3), (400,))  # the images of SVHN, and of the digits in Andrew Ng's course
 CHUNK = 256  # images that are rearranged at once, within the cache
 
 
-def read_npy(path: Path) -> Found:
+def read_npy(path: Path) -> RawData:
     """Images, with the labels file that is named alike if there is one: x_train.npy and y_train.npy, say."""
     return _with_labels_beside(_npy(path), path)
 
 
-def read_npz(path: Path, request: Request) -> dict[str | None, Found]:
+def read_npz(path: Path, request: Request) -> dict[str | None, RawData]:
     """Named arrays by split, or one array with its labels in a file beside it. Nothing is unpickled."""
     if len(arrays := _npz(path)) == 1:
         return {None: _with_labels_beside(arrays.popitem()[1], path)}
     return _by_part(arrays, request, path)
 
 
-def read_mat(path: Path, request: Request) -> dict[str | None, Found]:
+def read_mat(path: Path, request: Request) -> dict[str | None, RawData]:
     """Named arrays by split. The images lie along whichever end has as many entries as there are labels."""
     from scipy.io import loadmat
 
@@ -44,7 +44,7 @@ def _npy(path: Path) -> np.ndarray:
     """Large uint8 arrays stay on disk."""
     with reading(path, "a NumPy array"):
         array = np.lib.format.open_memmap(path, "r")
-    if array.dtype == np.uint8 and array.nbytes >= SMALLEST_MAP:
+    if array.dtype == np.uint8 and array.nbytes >= MIN_MAP:
         return array
     check_size(array.shape, array.itemsize, path)
     return np.array(array)
@@ -57,18 +57,18 @@ def _npz(path: Path) -> dict[str, np.ndarray]:
             return {key.lower(): np.asarray(file[key]) for key in file}
 
 
-def _with_labels_beside(images: np.ndarray, path: Path) -> Found:
+def _with_labels_beside(images: np.ndarray, path: Path) -> RawData:
     if holds_labels(path) and images.ndim < 3:
         raise InputError(f"{path} holds labels, by its name. Name the images file, or the folder of both.")
     if not (beside := labels_beside(path, r"\.np[yz]$")):
-        return Found(images, origin="")
+        return RawData(images, origin="")
     arrays = [_npy(beside)] if beside.suffix.lower() == ".npy" else list(_npz(beside).values())
     if len(arrays) != 1:
         raise InputError(f"{beside} holds {len(arrays)} arrays. A file of labels needs one.")
-    return Found(images, arrays[0], beside.name)
+    return RawData(images, arrays[0], beside.name)
 
 
-def _by_part(arrays: Mapping[str, np.ndarray], request: Request, path: Path) -> dict[str | None, Found]:
+def _by_part(arrays: Mapping[str, np.ndarray], request: Request, path: Path) -> dict[str | None, RawData]:
     """Arrays whose names have no split, such as `images` and `labels`, are under None."""
     roles = IMAGES, (request.labels.lower(),) if request.labels else LABELS, ((request.groups or "groups").lower(),)
     parts, used = {}, set()
@@ -77,7 +77,7 @@ def _by_part(arrays: Mapping[str, np.ndarray], request: Request, path: Path) -> 
         if images and not (part is None and "train" in parts):
             why = f"{path} has no array {request.labels!r} for the labels." if request.labels else ""
             origin = f"the array {labels!r}" if labels else why
-            parts[part] = Found(arrays[images], arrays.get(labels or ""), origin, arrays.get(groups or ""))
+            parts[part] = RawData(arrays[images], arrays.get(labels or ""), origin, arrays.get(groups or ""))
             used.update(keys)
     if not parts:
         raise InputError(f"{path} holds {sorted(arrays)}. Name the arrays images and labels, or x_train and y_train.")
@@ -99,11 +99,14 @@ def _fields(struct: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, np.nd
         if isinstance(value, np.ndarray) and value.dtype.names and value.size == 1:
             inner = {field: value[field].item() for field in value.dtype.names}
             yield from _fields(inner, "" if name == "dataset" else f"{name.lower()}_")
+        elif hasattr(value, "toarray"):  # a sparse matrix
+            check_size(value.shape, value.dtype.itemsize, f"The array {name}")
+            yield prefix + name.lower(), value.toarray()
         elif isinstance(value, np.ndarray):
             yield prefix + name.lower(), value
 
 
-def _from_matlab(found: Found, path: Path) -> Found:
+def _from_matlab(found: RawData, path: Path) -> RawData:
     images, labels = found.images, found.labels
     if labels is not None and labels.dtype == object:  # a cell array of names
         labels = np.array(["".join(map(str, np.ravel(cell))) for cell in labels.ravel()])
@@ -119,9 +122,15 @@ def _from_matlab(found: Found, path: Path) -> Found:
     else:
         last = count != images.shape[0]
     images = _in_rows(np.moveaxis(images, -1, 0) if last else images)
+    known = found.origin.endswith("'y'") and (last or images.ndim == 2)
     if labels is not None:
         labels = labels.ravel() if labels.size == count else labels if len(labels) == count else labels.T
-        if images.shape[1:] in TEN_MEANS_ZERO and labels.dtype.kind in "iuf" and np.isin(labels, range(1, 11)).all():
+        if (
+            known
+            and images.shape[1:] in TEN_MEANS_ZERO
+            and labels.dtype.kind in "iuf"
+            and np.isin(labels, range(1, 11)).all()
+        ):
             labels = labels % 10
     return replace(found, images=images, labels=labels, groups=None if found.groups is None else found.groups.ravel())
 

@@ -10,14 +10,14 @@ from jaxdigits.data.copies import fingerprints
 from jaxdigits.data.dataset import PARTS, Dataset, Reading, Split, positions_in
 from jaxdigits.data.decoding import decode_pictures
 from jaxdigits.data.fitting import Shape
-from jaxdigits.data.found import Found, OnProgress, log
 from jaxdigits.data.labels import as_labels, natural_order
 from jaxdigits.data.pixels import channels_last
+from jaxdigits.data.raw import OnProgress, RawData, log
 from jaxdigits.data.scale import TOLERANCE, UNIT, Scale, choose_scale, extent, scale_for
 from jaxdigits.errors import InputError
 
 
-def labelled_parts(parts: Mapping[str, Found], name: str) -> dict[str, Found]:
+def labelled_parts(parts: Mapping[str, RawData], name: str) -> dict[str, RawData]:
     """The splits that have labels, with the training split first. A source of one split is training data."""
     kept = {part: parts[part] for part in PARTS if part in parts and parts[part].labels is not None}
     if not kept or ("train" in parts and "train" not in kept):
@@ -33,7 +33,7 @@ def labelled_parts(parts: Mapping[str, Found], name: str) -> dict[str, Found]:
 
 
 def assemble(
-    parts: Mapping[str, Found],
+    parts: Mapping[str, RawData],
     name: str,
     class_names: Sequence[str] | None,
     reading: Reading,
@@ -69,15 +69,18 @@ def assemble(
         images = np.ascontiguousarray(images.swapaxes(1, 2)) if reading.transposed else images
         files = found.images.astype(str) if found.are_pictures and isinstance(found.images[0], Path) else None
         splits[part] = Split(images, labels[part], found.groups, files, known)
+    length = arrays["train"][0].size if "train" in arrays else None
     train, test, validation = splits["train"], splits.get("test"), splits.get("validation")
-    data = Dataset(train, test, names, validation, name, replace(reading, scale=scale), parts["train"].origin)
+    data = Dataset(
+        train, test, names, validation, name, replace(reading, scale=scale, row_length=length), parts["train"].origin
+    )
     data.check()
     _check_apart(data)
     return data.fitted(shape or data.shape)
 
 
 def _classes(
-    parts: Mapping[str, Found], name: str, given: Sequence[str] | None
+    parts: Mapping[str, RawData], name: str, given: Sequence[str] | None
 ) -> tuple[tuple[str, ...], dict[str, np.ndarray]]:
     """The class names, and each split's labels as indices into them. Numeric labels index `given` names."""
     labels = {part: as_labels(np.asarray(found.labels), f"{name} ({part})") for part, found in parts.items()}

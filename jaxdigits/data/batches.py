@@ -1,16 +1,32 @@
 """Batches from another library's loader, such as Grain's, TFDS's or PyTorch's."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from jaxdigits.data.copies import distinct
 from jaxdigits.data.dataset import Split
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.labels import as_labels
 from jaxdigits.data.pixels import as_array, channels_last
 from jaxdigits.data.scale import Scale, choose_scale, extent, to_levels
-from jaxdigits.errors import InputError
+from jaxdigits.errors import InputError, SettingError
+
+
+def epoch_length(loader: Iterable[Any], given: int | None) -> int:
+    """The batches in an epoch: as `given`, or the loader's length."""
+    with suppress(TypeError):  # PyTorch's and TensorFlow's loaders have __len__ even where the length is unknown
+        given = len(loader) if given is None else given  # type: ignore[arg-type]
+    if not isinstance(given, int | np.integer) or given < 1:
+        raise SettingError("The schedule needs the number of batches in an epoch. Pass steps_per_epoch, above 0.")
+    return int(given)
+
+
+def is_pair(data: object) -> bool:
+    """Whether it is (images, labels), as opposed to two batches."""
+    return isinstance(data, tuple) and len(data) == 2 and hasattr(data[0], "shape")
 
 
 class Batches:
@@ -19,23 +35,26 @@ class Batches:
     def __init__(self, shape: Shape, classes: int) -> None:
         self.shape, self.classes = shape, classes
         self.scale: Scale | None = None
+        self.fingerprints: list[np.ndarray] = []  # of the training images so far
 
     def endlessly(self, loader: Iterable[Any]) -> Iterator[Split]:
         """The loader's batches, again and again until it gives none."""
         number, largest, before = 0, 0, -1
         while number > before:
-            before = number
+            before, self.fingerprints = number, [distinct(self.fingerprints)]  # later epochs mostly repeat the first
             for item in loader:
                 batch = self._convert(item, f"batch {number}")
                 if len(batch) > (largest := largest or len(batch)):
                     raise InputError(
                         f"Batch {number} has {len(batch)} images. None may exceed the first, of {largest}."
                     )
+                self.fingerprints.append(batch.fingerprints())
                 yield batch
                 number += 1
 
     def gathered(self, loader: Iterable[Any]) -> Split:
-        """One pass over validation batches."""
+        """One pass over validation batches, or over one pair of arrays."""
+        loader = [loader] if is_pair(loader) else loader
         if not (batches := [self._convert(item, f"validation batch {n}") for n, item in enumerate(loader)]):
             raise InputError("The validation iterable gave no batches.")
         return Split(*(np.concatenate([getattr(each, name) for each in batches]) for name in ("images", "labels")))

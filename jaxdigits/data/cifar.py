@@ -4,14 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdigits.data.found import Found, check_size
+from jaxdigits.data.raw import RawData, check_size
 from jaxdigits.errors import InputError, reading
 
 RECORD = 1 + 3 * 32 * 32
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
-def read_cifar(path: Path) -> Found:
+def read_cifar(path: Path) -> RawData:
     """One batch, with the class names of any `batches.meta.txt` beside it."""
     check_size([size := path.stat().st_size], 1, path)
     if not size or size % RECORD:
@@ -20,4 +20,4 @@ def read_cifar(path: Path) -> Found:
     with reading(names, "class names"):
         classes = tuple(names.read_text("utf-8-sig").split()) if names.exists() else CLASSES
     images = np.stack(np.unstack(records[:, 1:].reshape(-1, 3, 32, 32), axis=1), axis=3)
-    return Found(images, records[:, 0].copy(), "CIFAR-10's records", class_names=classes)
+    return RawData(images, records[:, 0].copy(), "CIFAR-10's records", class_names=classes)

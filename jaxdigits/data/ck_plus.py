@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxdigits.data.found import Found, as_objects, log
+from jaxdigits.data.raw import RawData, as_objects, log
 from jaxdigits.errors import InputError, reading
 
 CK_PLUS = re.compile(r"(S\d{3})_(\d{3})_\d{8}", re.IGNORECASE)  # subject, clip, frame
@@ -15,7 +15,7 @@ EMOTIONS = dict(enumerate(("neutral", "anger", "contempt", "disgust", "fear", "h
 PEAK_FRAMES = 3  # a clip runs from a neutral face to the emotion
 
 
-def from_emotion_files(files: list[Path], pictures: list[Path]) -> Found | None:
+def from_emotion_files(files: list[Path], pictures: list[Path]) -> RawData | None:
     """The last frames of each labelled clip, or None if there are no emotion files."""
     if not (emotions := {match.groups(): file for file in files if (match := EMOTION_FILE.fullmatch(file.name))}):
         return None
@@ -37,4 +37,4 @@ def from_emotion_files(files: list[Path], pictures: list[Path]) -> Found | None:
         len(emotions),
         len(clips),
     )
-    return Found(as_objects(paths), np.array(labels), "the emotion files")
+    return RawData(as_objects(paths), np.array(labels), "the emotion files")

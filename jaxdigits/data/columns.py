@@ -6,17 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdigits.data.found import Found, Place, Request
 from jaxdigits.data.labels import from_cells
-from jaxdigits.data.names import part_of
+from jaxdigits.data.names import is_only_a_split, part_of, words
+from jaxdigits.data.raw import Place, RawData, Request
 from jaxdigits.errors import InputError
 
 LABEL_NAMES = {"label", "labels", "class", "classid", "classname", "target", "digit", "category", "emotion"}
 INDEX_NAMES = {"", "id", "index", "imageid", "row", "unnamed0", "file", "filename", "path", "filepath", "imagepath"}
 GROUP_NAMES = {"group", "groups"}
 SPLIT_NAMES = {"split", "usage", "partition", "subset"}
-NO_LABEL = re.compile(r"x|writer|author|subject|person|patient|user|age|fold|weight|notes?|comments?|date|time|\w+id")
+NO_LABEL = re.compile(
+    r"x|writer|author|subject|person|patient|user|age|fold|weight|notes?|comments?|date|time|page|col(umn)?"
+    r"|width|height|size|url|licen[cs]e|roi\w*|\w+id"
+)
 STAND_IN = re.compile(r"nan|n/?a|null|none|-?inf|#.+|\?|total|sum|mean|average", re.IGNORECASE)
+USAGES = {"publictest": "validation", "privatetest": "test"}  # FER2013's competitors tuned on its public test set
 MAX_LISTED = 8
 
 
@@ -49,10 +53,10 @@ def named(columns: Sequence[Column], heading: str) -> Column | None:
 
 def annotated(
     images: np.ndarray, columns: Sequence[Column], request: Request, table: object, place: Place, listing: bool = False
-) -> Found:
+) -> RawData:
     """The images with the labels, groups and splits in `columns`. A `listing` has pictures' names, and no pixels."""
     if not request.labelled:
-        return Found(images)
+        return RawData(images)
     group = (
         named(columns, request.groups) if request.groups else next((c for c in columns if c.name in GROUP_NAMES), None)
     )
@@ -62,9 +66,9 @@ def annotated(
     parts = _parts(split, place) if split else None
     groups = _complete(group, "group", None, place) if group else None
     if label is None or not label.cells.any():
-        return Found(images, None, _why_none(rest, request, table) if label is None else "", groups, parts)
+        return RawData(images, None, _why_none(rest, request, table) if label is None else "", groups, parts)
     labels = from_cells(_complete(label, "label", parts, place), place)
-    return Found(images, labels, f"the column {label.heading!r}", groups, parts)
+    return RawData(images, labels, f"the column {label.heading!r}", groups, parts)
 
 
 def parts_in(columns: Sequence[Column], place: Place) -> np.ndarray | None:
@@ -76,17 +80,27 @@ def _split(columns: Sequence[Column]) -> Column | None:
     return next(filter(_holds_splits, columns), None)
 
 
+def possible_labels(columns: Sequence[Column]) -> list[Column]:
+    """The columns that are called a label, or else all that may be one."""
+    called = [column for column in columns if column.name in LABEL_NAMES]
+    others = [c for c in columns if c.name not in INDEX_NAMES | GROUP_NAMES and not NO_LABEL.fullmatch(c.name)]
+    return called or [column for column in others if not _holds_splits(column)]
+
+
 def _label(columns: Sequence[Column], listing: bool) -> Column | None:
-    """The column that is called one. Else the only other column of a listing, or one of class numbers."""
-    if called := [column for column in columns if column.name in LABEL_NAMES]:
-        return called[0] if len(called) == 1 else None
-    others = [column for column in columns if column.name not in INDEX_NAMES]
-    if len(others) != 1 or NO_LABEL.fullmatch(others[0].name):
+    """The column that is called one. Else the only other column of a listing, or one that numbers classes."""
+    if len(candidates := possible_labels(columns)) != 1:
         return None
-    values = np.unique(others[0].cells).tolist()
-    repeats = len(values) <= max(len(others[0].cells) / 2, 10)
-    numbered = all(re.fullmatch(r"\d*(\.0*)?", value) for value in values)
-    return others[0] if listing or (repeats and (numbered or others[0].name == "y")) else None
+    if (only := candidates[0]).name in LABEL_NAMES:
+        return only
+    values = np.unique(only.cells).tolist()
+    repeats = len(values) <= max(len(only.cells) / 2, 10)
+    if all(is_number(value) or not value for value in values):  # classes count from 0 or 1, and coordinates jump
+        plausible = all(float(x or 0).is_integer() and float(x or 0) <= max(2 * len(values), 10) for x in values)
+    else:
+        plausible = only.name == "y"
+    alone = sum(column.name not in INDEX_NAMES for column in columns) == 1
+    return only if alone and (listing or (repeats and plausible)) else None
 
 
 def _why_none(columns: Sequence[Column], request: Request, table: object) -> str:
@@ -103,20 +117,28 @@ def _why_none(columns: Sequence[Column], request: Request, table: object) -> str
 
 
 def _holds_splits(column: Column) -> bool:
-    """By its heading, or under any other heading but a label's, by its words."""
-    if column.name in SPLIT_NAMES:
+    """By its heading, or under any other heading but a label's, by the words in most of its cells."""
+    if SPLIT_NAMES & set(words(column.heading)) or _flags(column):
         return bool(column.cells.any())
-    if column.name in LABEL_NAMES or not part_of(str(column.cells[0])):
-        return False
-    values = np.unique(column.cells).tolist()
-    return len(values) <= 4 and all(map(part_of, values)) and "train" in map(part_of, values)
+    parts = [
+        part_of(cell) if is_only_a_split(cell) else None
+        for cell in column.cells[:: 1 + len(column.cells) // 200].tolist()
+    ]
+    return column.name not in LABEL_NAMES and "train" in parts and 2 * parts.count(None) < len(parts)
+
+
+def _flags(column: Column) -> str | None:
+    """The split of a heading such as "is_test"."""
+    return part_of(column.heading) if words(column.heading)[:1] == ["is"] else None
 
 
 def _parts(column: Column, place: Place) -> np.ndarray:
     values, first, inverse = np.unique(column.cells, return_index=True, return_inverse=True)
-    # FER2013's public test set is the one that its competitors tuned on.
-    parts = ["validation" if plain(value) == "publictest" else part_of(value) for value in values.tolist()]
-    parts = ["test" if plain(value) == "privatetest" else part for value, part in zip(values, parts, strict=True)]
+    known = dict(USAGES)
+    if flagged := _flags(column):
+        other = "test" if flagged == "train" else "train"
+        known = dict.fromkeys(("1", "true", "yes"), flagged) | dict.fromkeys(("0", "false", "no"), other)
+    parts = [known.get(plain(value)) or part_of(value) for value in values.tolist()]
     if None in parts:
         raise InputError(
             f"{place(first[parts.index(None)])} has {str(values[parts.index(None)])!r} under {column.heading!r}. "

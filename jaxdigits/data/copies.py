@@ -1,5 +1,7 @@
 """Fingerprints of images, and the units that no split may divide: an image with its copies and its group."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
@@ -29,6 +31,12 @@ def count_copies(ids: np.ndarray) -> int:
     """How many of the fingerprints (N,) repeat an earlier one."""
     ordered = np.sort(ids)
     return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+
+
+def distinct(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """The fingerprints in all of the arrays, sorted and each once."""
+    ids = np.sort(np.concatenate([np.empty(0, np.uint64), *arrays]))
+    return np.delete(ids, np.flatnonzero(ids[1:] == ids[:-1]))
 
 
 def is_among(ids: np.ndarray, others: np.ndarray) -> np.ndarray:

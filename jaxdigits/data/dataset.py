@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from jaxdigits.data.copies import fingerprints
-from jaxdigits.data.fitting import Shape, fit_images
+from jaxdigits.data.fitting import Shape, resize_images
 from jaxdigits.data.scale import Scale
 from jaxdigits.errors import InputError
 
@@ -24,12 +24,14 @@ class Reading:
 
     `scale` has the source's values for black and white. `transposed` images were stored with rows and columns
     swapped, and `planar` rows with one colour after another. `labels` is the column or pattern that the user gave.
+    `row_length` is the number of values in one image of an array.
     """
 
     scale: Scale | None = None
     transposed: bool = False
     planar: bool | None = None
     labels: str | None = None
+    row_length: int | None = None
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Reading:
@@ -40,7 +42,7 @@ class Reading:
         return read
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Split:
     """`images` is uint8 (N, H, W, C), and `labels` (N,) holds indices into the class names.
 
@@ -53,6 +55,9 @@ class Split:
     groups: np.ndarray | None = None
     files: np.ndarray | None = None
     ids: np.ndarray | None = None
+
+    def __repr__(self) -> str:
+        return f"Split({len(self):,} images of {'x'.join(map(str, np.shape(self.images)[1:]))})"
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -76,10 +81,10 @@ class Split:
         """With every image fitted to `shape` (H, W, C)."""
         if self.images.shape[1:] == shape:
             return self
-        return replace(self, images=fit_images(self.images, shape), ids=self.fingerprints())
+        return replace(self, images=resize_images(self.images, shape), ids=self.fingerprints())
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """Labelled images (N, H, W, C), in splits. `test` and `validation` are None unless the source has such a split.
 
@@ -93,6 +98,10 @@ class Dataset:
     name: str = "arrays"
     reading: Reading = Reading()
     label_source: str = "the array of labels"
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{len(split):,} {part}" for part, split in self.splits.items())
+        return f"Dataset({self.name!r}, {'x'.join(map(str, self.shape))}, {len(self.class_names)} classes, {sizes})"
 
     @property
     def shape(self) -> Shape:
@@ -134,13 +143,17 @@ class Dataset:
                 )
 
 
+def _spelling(name: str) -> str:
+    return name.lstrip("0") if name.isdecimal() else name.casefold() if len(name) > 1 else name
+
+
 def positions_in(names: Sequence[str], labels: np.ndarray, source: str, owner: str) -> np.ndarray:
-    """Match labels to class names by name, never by position. "07" is the class "7", unless they are two classes."""
+    """Match labels to classes by name, never by position. "07" is "7" and "Five" is "five", unless both occur."""
     values = np.unique(labels)
     index = {name: position for position, name in enumerate(names)}
-    for padded in {str(value) for value in values if str(value).isdecimal()} - index.keys():
-        if len(equal := [name for name in names if name.lstrip("0") == padded.lstrip("0")]) == 1:
-            index[padded] = index[equal[0]]
+    for value in set(map(str, values)) - index.keys():
+        if len(equal := [name for name in names if _spelling(name) == _spelling(value)]) == 1:
+            index[value] = index[equal[0]]
     if unknown := [str(value) for value in values if str(value) not in index]:
         known = ", ".join(map(repr, names[:12])) + (", ..." if len(names) > 12 else "")
         raise InputError(f"{source} has the class {unknown[0]!r}, which the {owner} lacks. Its classes are {known}.")

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdigits.data.fitting import LARGEST_KEPT_SIDE, Shape, fit_image, working_size
-from jaxdigits.data.found import OnProgress, check_size
+from jaxdigits.data.fitting import MAX_KEPT_SIDE, Shape, resize_image, working_size
 from jaxdigits.data.pictures import DETAIL, Decoded, decode, peek
 from jaxdigits.data.pixels import is_grey
+from jaxdigits.data.raw import OnProgress, check_size
 from jaxdigits.data.scale import BYTES, SAMPLE, Scale, extent, sampled
 from jaxdigits.errors import InputError
 
@@ -37,26 +37,30 @@ def decode_pictures(
     """
     count = len(pictures)
     check_size([count, *(shape or (8, 8, 3))], 1, name)
-    peeks = list(_each(lambda index: peek(pictures[index], LARGEST_KEPT_SIDE), range(count), 1, on_progress))
+    peeks = list(_each(lambda index: peek(pictures[index], MAX_KEPT_SIDE), range(count), 1, on_progress))
     sizes = np.array([each.pixels.shape[:2] if isinstance(each, Decoded) else each for each in peeks])
     grey = all(isinstance(each, Decoded) and each.pixels.shape[2] == 1 for each in peeks)
     size = shape or (*working_size(sizes), 1 if grey else 3)
     check_size([count, *size], 1, name)
     images = np.zeros((count, *size), np.uint8)
 
+    width = max(SAMPLE // count, 256)
+
     def read(scale: Scale | None, index: int) -> Summary:
         known = peeks[index]
         pixels, fingerprint = known if isinstance(known, Decoded) else decode(pictures[index], DETAIL * max(size))
         if pixels.dtype != np.uint8 and not scale:
-            return Summary(fingerprint, 0, sampled(pixels, max(SAMPLE // count, 256)))
+            return Summary(
+                fingerprint, 0, np.append(np.resize(sampled(pixels, width), width), (pixels.min(), pixels.max()))
+            )
         own = scale if scale and (scale.kind == "uint8") == (pixels.dtype == np.uint8) else BYTES
-        images[index] = fit_image(own.levels(pixels), size)
+        images[index] = resize_image(own.levels(pixels), size)
         return Summary(fingerprint, pixels.max(), None)
 
     threads = min(os.process_cpu_count() or 1, MAX_THREADS) if sizes.prod(axis=1).mean() > THREADED_PIXELS else 1
     summaries = list(_each(partial(read, None), range(count), threads, on_progress))
     deep = {index: each.sample for index, each in enumerate(summaries) if each.sample is not None}
-    values = np.concatenate([*deep.values()]) if deep else np.array([each.peak for each in summaries], np.uint8)
+    values = np.stack([*deep.values()]) if deep else np.array([each.peak for each in summaries], np.uint8)
     scale = decide(extent(values, name))
     if deep or not scale.is_bytes:  # now that their scale is known
         list(_each(partial(read, scale), list(deep) or range(count), threads, on_progress))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import platformdirs
 
-from jaxdigits.data.found import OnProgress
+from jaxdigits.data.raw import OnProgress
 from jaxdigits.errors import InputError
 
 TIMEOUT = (5, 60)  # seconds to connect, and between two reads

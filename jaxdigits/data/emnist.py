@@ -7,9 +7,9 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 import numpy as np
 
-from jaxdigits.data.found import Found
 from jaxdigits.data.labels import as_labels
 from jaxdigits.data.names import words
+from jaxdigits.data.raw import RawData
 from jaxdigits.errors import InputError, reading
 
 MERGED = dict(enumerate(digits + ascii_uppercase + "abdefghnqrt"))
@@ -19,31 +19,34 @@ MAPPINGS = {
     "balanced": MERGED,
     "bymerge": MERGED,
 }
-MIN_IMAGES, SAMPLE = 20, 1000
-CLEARLY = 1.05  # the ratio of the ink's two spreads that shows which way it stands
+MIN_IMAGES, SAMPLE = 4, 1000
+CLEARLY, STANDARD_ERRORS = 0.05, 2.5  # by how much the ink's two spreads must differ, to show which way it stands
 
 
 def lies_sideways(images: np.ndarray) -> bool | None:
-    """Whether light writing on black (N, H, W, C) is transposed, since on average it is taller than it is wide.
+    """Whether writing on plain paper (N, H, W, C) is transposed, since on average it is taller than it is wide.
 
     None if the images are too few or of another kind to show it.
     """
     if len(images) < MIN_IMAGES or images.shape[1] != images.shape[2] or images.dtype.kind not in "biuf":
         return None
     ink = images[:: -(-len(images) // SAMPLE)].astype(np.float64).mean(axis=3)
-    ink = (ink - np.median(ink)).clip(0)
-    if not 0 < np.median(ink[:, [0, -1]][:, :, [0, -1]].mean(axis=0)) * 10 + 1e-9 < ink.mean():
+    ink = abs(ink - np.median(ink[:, [0, -1]][:, :, [0, -1]]))
+    if not 10 * np.median(ink[:, [0, -1]][:, :, [0, -1]]) < ink.mean():  # the corners are not bare paper
         return None
     places, spreads = np.arange(ink.shape[1]), []
     for profile in (ink.sum(axis=2), ink.sum(axis=1)):
         weights = profile / np.maximum(profile.sum(axis=1, keepdims=True), 1e-9)
-        spreads.append(np.sqrt((weights @ places**2 - (weights @ places) ** 2).clip(0)).mean())
-    down, across = spreads
-    return True if across > CLEARLY * down else False if down > CLEARLY * across else None
+        spreads.append(np.sqrt((weights @ places**2 - (weights @ places) ** 2).clip(0)))
+    wider = spreads[1] - spreads[0]
+    clear = abs(wider.mean()) > max(CLEARLY * np.mean(spreads), STANDARD_ERRORS * wider.std() / len(wider) ** 0.5)
+    return bool(wider.mean() > 0) if clear else None
 
 
 def is_emnist(path: Path) -> bool:
-    return "emnist" in words(path.name) or mapping_file(path) is not None
+    """By its name, or by that of one of EMNIST's sets with its mapping file."""
+    found = words(path.name)
+    return "emnist" in found or bool(mapping_of(found) and mapping_file(path))
 
 
 def mapping_file(path: Path) -> Path | None:
@@ -65,7 +68,7 @@ def mapping_of(names: Sequence[str]) -> dict[int, str] | None:
     return next((MAPPINGS[name] for name in names if name in MAPPINGS), None)
 
 
-def with_characters(found: Found, mapping: dict[int, str] | None, source: object) -> Found:
+def with_characters(found: RawData, mapping: dict[int, str] | None, source: object) -> RawData:
     """With its numbered labels as characters."""
     if found.labels is None or mapping is None:
         return found

@@ -7,9 +7,9 @@ from jaxdigits.data.aligned import aligned_empty
 from jaxdigits.errors import InputError
 
 type Shape = tuple[int, ...]
-LARGEST_KEPT_SIDE = 64
+MAX_KEPT_SIDE = 64
 REDUCED_SIDE = 48
-SMALLEST_SIDE = 8
+MIN_SIDE = 8
 SHEET_PIXELS = 2**16
 
 
@@ -18,7 +18,7 @@ def as_picture(image: np.ndarray) -> Image.Image:
     return Image.fromarray(image[..., :3] if image.shape[2] >= 3 else image[..., 0])
 
 
-def fit_image(image: np.ndarray, shape: Shape) -> np.ndarray:
+def resize_image(image: np.ndarray, shape: Shape) -> np.ndarray:
     """Stretch a uint8 image (H, W, C) to `shape` with antialiasing, so that nothing is cropped away."""
     height, width, channels = shape
     if image.shape == shape:
@@ -29,24 +29,24 @@ def fit_image(image: np.ndarray, shape: Shape) -> np.ndarray:
     return np.asarray(picture.convert("L" if channels == 1 else "RGB")).reshape(shape)
 
 
-def fit_images(images: np.ndarray, shape: Shape) -> np.ndarray:
-    """`fit_image` for each of (N, H, W, C)."""
+def resize_images(images: np.ndarray, shape: Shape) -> np.ndarray:
+    """`resize_image` for each of (N, H, W, C)."""
     if images.shape[1:] == shape:
         return images
     if images.shape[1:3] == shape[:2] and {images.shape[3], shape[2]} == {1, 3}:
         fitted, step = aligned_empty((len(images), *shape), np.uint8), -(-SHEET_PIXELS // (shape[0] * shape[1]))
         for start in range(0, len(images), step):  # only the channels change, so many convert as one picture
             sheet = images[start : start + step].reshape(-1, *images.shape[2:])
-            fitted[start : start + step] = fit_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
+            fitted[start : start + step] = resize_image(sheet, (*sheet.shape[:2], shape[2])).reshape(-1, *shape)
         return fitted
-    return np.fromiter((fit_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
+    return np.fromiter((resize_image(image, shape) for image in images), np.dtype((np.uint8, shape)), len(images))
 
 
 def working_size(sizes: np.ndarray) -> tuple[int, int]:
     """The (height, width) to train at, for images of `sizes` (N, 2): their own if that is one small size."""
-    if (sizes == sizes[0]).all() and sizes.max() <= LARGEST_KEPT_SIDE:
+    if (sizes == sizes[0]).all() and sizes.max() <= MAX_KEPT_SIDE:
         return int(sizes[0, 0]), int(sizes[0, 1])
     typical = np.median(sizes, axis=0)
     scaled = typical * min(1, REDUCED_SIDE / typical.max())
-    height, width = (max(SMALLEST_SIDE, 4 * round(side / 4)) for side in scaled)
+    height, width = (max(MIN_SIDE, 4 * round(side / 4)) for side in scaled)
     return height, width

@@ -2,21 +2,23 @@
 
 import filecmp
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from jaxdigits.data.ck_plus import CK_PLUS
 from jaxdigits.data.files import is_picture
-from jaxdigits.data.found import Found, as_objects, log
 from jaxdigits.data.names import FILLERS, is_only_a_split, part_of, words
+from jaxdigits.data.raw import RawData, as_objects, log
 from jaxdigits.errors import InputError
 
-UNLABELLED = {"unlabeled", "unlabelled", "unsorted", "pred", "predict"}
+NO_CLASS = {"test", "testing", "val", "validation", "holdout", "unlabeled", "unlabelled"}  # in any part of a name
+UNLABELLED = {"unsorted", "pred", "predict"}
 PIECE = re.compile(r"(^|[\W_])(part|batch|fold|shard|chunk)[\W_]?\d+$", re.IGNORECASE)
 REMEDY = (
     "Give the labels in a table of file names, or as a pattern for those names with --labels (labels=). "
@@ -56,17 +58,17 @@ class Folder:
         wraps = len(self.folders) == 1 and self.folders[0].folders and not self.loose
         return self.folders[0].unwrapped if wraps else self
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         return {folder.name for folder in self.folders}
 
 
-def from_folders(root: Path, pictures: list[Path], trusted: bool = False) -> Found:
+def from_folders(root: Path, pictures: list[Path], trusted: bool = False) -> RawData:
     """The pictures below `root`, with their classes and splits. `trusted` folders are classes whatever their names."""
     if not (entries := list(_splits(Folder(root, pictures), trusted))):
         raise InputError(f"{root} holds no data set. Give each class a subfolder of pictures.")
     paths, parts, labels = zip(*entries, strict=True)
-    return Found(as_objects(paths), np.array(labels), "the folders' names", parts=np.array(parts))
+    return RawData(as_objects(paths), np.array(labels), "the folders' names", parts=np.array(parts))
 
 
 def _splits(root: Folder, trusted: bool) -> Iterator[Entry]:
@@ -134,7 +136,7 @@ def _check_classes(folder: Folder) -> None:
         if len(each.unwrapped.names & folder.names) > 1:
             raise InputError(f"{each.path} holds the class folders again. Move it away, or call it test or validation.")
     inner = [{name for name in each.unwrapped.names if not is_only_a_split(name)} for each in folder.folders]
-    repeated = [name for name in set().union(*inner) if 2 * sum(name in names for names in inner) > len(inner)]
+    repeated = [name for name, count in Counter(chain(*inner)).items() if 2 * count > len(inner)]
     if len(repeated) > 1 and len(inner) > 1:
         raise InputError(
             f"In {folder.path}, the classes could be the folders, such as {folder.folders[0].name!r}, or the folders "
@@ -143,12 +145,11 @@ def _check_classes(folder: Folder) -> None:
 
 
 def _is_no_class(folder: Folder, parent: Folder) -> bool:
-    """A split, a piece of a larger set, unlabelled pictures or a CK+ subject."""
+    """A split, a piece of a larger set, unlabelled pictures or a CK+ subject. A lone "train" or "valid" is a class."""
     found, subject = set(words(folder.name)), CK_PLUS.search(folder.pictures[0].name)
-    if folder.name.lower() == "train":  # the vehicle, unless its like are here
-        return sum(map(is_only_a_split, parent.names)) > 1 or len(parent.names) == 1
     return bool(
-        is_only_a_split(folder.name)
+        found & NO_CLASS
+        or (is_only_a_split(folder.name) and sum(map(is_only_a_split, parent.names)) > (len(parent.names) > 1))
         or (found and found <= FILLERS | UNLABELLED)
         or PIECE.search(folder.name)
         or (folder.name == parent.name and len(parent.names) == 1)
@@ -159,9 +160,11 @@ def _is_no_class(folder: Folder, parent: Folder) -> bool:
 def _without_copies(root: Folder) -> list[Folder]:
     """Without any folder that repeats the class folders beside it or in an earlier one, as some archives do."""
     kept: list[Folder] = []
+    earlier: dict[object, Path] = {}
     for folder in root.folders:
-        places = [root.path, *(other.unwrapped.path for other in kept if other.folders)]
         inner = folder.unwrapped
+        first = earlier.setdefault((frozenset(inner.names), len(inner.pictures), inner.pictures[0].name), inner.path)
+        places = {root.path, first} - {inner.path}
         if len(inner.folders) > 1 and not part_of(folder.name) and any(_repeats(inner, place) for place in places):
             log.info("%s is a second copy of the same pictures, so it is left out.", folder.path)
         else:

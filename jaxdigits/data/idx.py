@@ -10,8 +10,8 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from jaxdigits.data.aligned import aligned_empty
-from jaxdigits.data.found import DEFLATE_RATIO, SMALLEST_MAP, Found, check_size
 from jaxdigits.data.names import holds_labels, labels_beside
+from jaxdigits.data.raw import DEFLATE_RATIO, MIN_MAP, RawData, check_size
 from jaxdigits.errors import InputError
 
 NAME = re.compile(r"(images|labels)[-_.]idx\d[-_.]\w+(\.gz)?$", re.IGNORECASE)
@@ -20,15 +20,15 @@ QMNIST_COLUMNS = 8  # the class, and then the writer and other details
 PIECE = 2**18  # the bytes that are unzipped at once
 
 
-def read_idx(path: Path) -> Found:
+def read_idx(path: Path) -> RawData:
     """An images file, with the labels file of the same name if there is one beside it."""
     if holds_labels(path):
         raise InputError(f"{path} holds labels. Name the images file, or the folder of both.")
     if not (beside := labels_beside(path, NAME.pattern)):
-        return Found(_array(path), origin="")
+        return RawData(_array(path), origin="")
     labels = _array(beside)
     extended = labels.shape[1:] == (QMNIST_COLUMNS,) and labels.max() > 1
-    return Found(_array(path), labels[:, 0] if extended else labels, beside.name)
+    return RawData(_array(path), labels[:, 0] if extended else labels, beside.name)
 
 
 def _array(path: Path) -> np.ndarray:
@@ -46,7 +46,7 @@ def _array(path: Path) -> np.ndarray:
             )
             if not 0 < size <= path.stat().st_size * (DEFLATE_RATIO if zipped else 1):
                 raise mismatch
-            if not zipped and dtype == np.uint8 and SMALLEST_MAP <= size == path.stat().st_size - raw.tell():
+            if not zipped and dtype == np.uint8 and MIN_MAP <= size == path.stat().st_size - raw.tell():
                 return np.memmap(path, dtype, "r", raw.tell(), shape)
             check_size(shape, dtype.itemsize, path)
             values = aligned_empty(shape, dtype)

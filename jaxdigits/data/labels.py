@@ -2,14 +2,16 @@
 
 import re
 from collections import defaultdict
+from unicodedata import normalize
 
 import numpy as np
 
-from jaxdigits.data.found import Place, log
+from jaxdigits.data.raw import Place, log
 from jaxdigits.errors import InputError, reading
 
 # How programs write a number. "01" and "1e1" are names.
 PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\d\.\d+[eE][-+]\d\d+)")
+MIN_ROWS = 10  # to tell a stray word among numbers from a class
 RARE = 4  # a spelling is a slip if another is this many times as common
 
 
@@ -47,19 +49,31 @@ def natural_order(label: object) -> tuple[int, int, str]:
 def from_cells(cells: np.ndarray, place: Place) -> np.ndarray:
     """A table's labels (N,) as names, with "7.0" as "7" and "Five." as "five". `place` names a row for a message."""
     names, first, inverse, counts = np.unique(cells, return_index=True, return_inverse=True, return_counts=True)
-    spelled = names.tolist()
-    if all(PLAIN_NUMBER.fullmatch(name) for name in spelled if name):
-        for index, name in enumerate(spelled):
-            if name and not (float(name) >= 0 and float(name).is_integer()):
-                raise InputError(f"{place(first[index])} has label {name}. A label is a name or a whole number from 0.")
-        return np.array([name if name.isdecimal() else name and str(int(float(name))) for name in spelled])[inverse]
+    spelled = [normalize("NFKC", name) if name.isdecimal() else name for name in names.tolist()]
+    numeric = [index for index, name in enumerate(spelled) if PLAIN_NUMBER.fullmatch(name)]
+    words = [
+        index for index, name in enumerate(spelled) if name and not (name.isdecimal() or PLAIN_NUMBER.fullmatch(name))
+    ]
+    for index in numeric:
+        if (number := float(spelled[index])) >= 0 and number.is_integer():
+            spelled[index] = str(int(spelled[index]) if spelled[index].isdecimal() else int(number))
+        elif not words:
+            raise InputError(
+                f"{place(first[index])} has label {spelled[index]}. A label is a name or a whole number from 0."
+            )
+    if len(words) == 1 and counts[words[0]] == 1 and len(cells) > MIN_ROWS and numeric:
+        raise InputError(
+            f"{place(first[words[0]])} has the label {spelled[words[0]]!r}, and all other rows have numbers."
+        )
+    if not words:
+        return np.array(spelled)[inverse]
 
     alike = defaultdict(list)
     for index in np.argsort(-counts, kind="stable").tolist():
         alike[_bare(spelled[index]).casefold()].append(index)
     cased = sum(len(key) == 1 and len(each) > 1 for key, each in alike.items()) > 1  # both cases of several letters
     for key, (usual, *others) in alike.items():
-        for other in others:
+        for other in (other for other in others if spelled[other] != spelled[usual]):
             rare = RARE * counts[other] <= counts[usual]
             letters = len(key) == 1 and _bare(spelled[other]) != _bare(spelled[usual])
             if letters and (cased or not rare):

@@ -5,12 +5,13 @@ from collections import defaultdict
 from pathlib import Path
 
 from jaxdigits.data.files import is_data_file, is_table
-from jaxdigits.data.found import log
 from jaxdigits.data.names import SPLIT_WORDS, holds_labels, pair_name, part_of, words
+from jaxdigits.data.raw import log
 from jaxdigits.data.tables import holds_pixels
 from jaxdigits.errors import InputError
 
 SHARD = re.compile(r"-\d+-of-\d+.*|[-_]?\d+(?=\.(bin|parquet)$)")
+LIST_NAME = re.compile(r".*(label|train|val|test).*\.txt", re.IGNORECASE)
 MAX_LISTED = 8
 
 
@@ -19,7 +20,7 @@ def sort_files(root: Path, files: list[Path]) -> tuple[list[Path], list[Path]]:
     named = [file for file in files if is_data_file(file) and "submission" not in words(file.name)]
     pairs = {(file.parent, pair_name(file)) for file in named if not holds_labels(file)}
     named = [file for file in named if not (holds_labels(file) and (file.parent, pair_name(file)) in pairs)]
-    images, tables = [], [file for file in files if file.parent == root and file.suffix.lower() == ".txt"]
+    images, tables = [], [file for file in files if file.parent == root and LIST_NAME.fullmatch(file.name)]
     for depth in sorted({_depth(root, file) for file in named}):
         level = [file for file in named if _depth(root, file) == depth]
         images = [file for file in level if not is_table(file) or holds_pixels(file)]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from isal import igzip
 
-from jaxdigits.data.found import DEFLATE_RATIO, LARGEST_DATA, check_size
+from jaxdigits.data.raw import DEFLATE_RATIO, MAX_DATA, check_size
 from jaxdigits.errors import InputError
 
 TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
@@ -40,9 +40,9 @@ def read_lines(path: Path, limit: int | None = None) -> tuple[list[Line], str]:
     """The lines that are not blank, or the first `limit` of them, and their separator."""
     zipped = path.suffix.lower() == ".gz"
     check_size([path.stat().st_size], 1, path)
-    if zipped and not limit and path.stat().st_size * DEFLATE_RATIO > LARGEST_DATA:
+    if zipped and not limit and path.stat().st_size * DEFLATE_RATIO > MAX_DATA:
         with igzip.open(path) as content:  # measured without being kept
-            check_size([content.seek(LARGEST_DATA + 1)], 1, path)
+            check_size([content.seek(MAX_DATA + 1)], 1, path)
     with (igzip.open if zipped else open)(path, "rt", encoding="utf-8-sig") as file:
         texts = iter(lambda: file.readline(2**24), "") if limit else file
         filled = (Line(n, text.rstrip("\n")) for n, text in enumerate(texts, 1) if text.strip(SEPARATORS + " \n"))

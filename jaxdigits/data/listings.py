@@ -4,7 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Sequence
 from copy import replace
-from itertools import zip_longest
+from itertools import product, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxdigits.data.columns import INDEX_NAMES, LABEL_NAMES, Column, annotated, parts_in, plain
 from jaxdigits.data.files import PICTURE_NAME
-from jaxdigits.data.found import Found, Request, as_objects
 from jaxdigits.data.lines import HEAD, TOTAL, check_row, read_lines
-from jaxdigits.data.names import part_of
+from jaxdigits.data.names import part_of, words
+from jaxdigits.data.raw import RawData, Request, as_objects
 from jaxdigits.errors import InputError, reading
 
 FILE_NAMES = (INDEX_NAMES - {"", "index", "row", "unnamed0"}) | {
@@ -25,33 +25,43 @@ FILE_NAMES = (INDEX_NAMES - {"", "index", "row", "unnamed0"}) | {
     "picture",
     "fname",
 }
+ANSWERS = ("input", "label", "probability", "doubtful", "error")  # the columns that `infer` writes: no true labels
 
 
 class Index:
     """Finds the pictures below `root` by their names, with or without folders and extensions."""
 
     def __init__(self, root: Path, pictures: Sequence[Path]) -> None:
-        self.root, self.by_name = root, defaultdict(list)
+        self.root, self.by_ending = root, defaultdict(list)
         for picture in pictures:
-            for name in {picture.name.casefold(), picture.stem.casefold()}:
-                self.by_name[name].append(picture)
+            folders = [name.casefold() for name in picture.parts[len(root.parts) : -1]]
+            for depth, name in product(range(len(folders) + 1), {picture.name.casefold(), picture.stem.casefold()}):
+                self.by_ending[*folders[depth:], name].append(picture)
 
     def find(self, cell: str, table: Path, part: str | None = None, row: Sequence[str] = ()) -> list[Path]:
-        """The best matches: by the folders in `cell`, its letter case, a folder in its `row`, the split, and the table's."""
-        *folders, name = cell.replace("\\", "/").split("/")
-        if not (found := self.by_name.get(name.casefold(), [])) and folders:
-            return [path] if os.path.isfile(path := table.parent.joinpath(*folders, name)) else []  # noqa: PTH113  (never raises)
+        """The pictures whose paths end most like `cell`, or like it after a folder that its `row` names.
+
+        Of several, those with its letter case win, then those of the split, then those beside the table.
+        """
+        *folders, name = names = cell.replace("\\", "/").split("/")
+        *above, last = (each.casefold() for each in names)
+        endings = [
+            *((*above[depth:], last) for depth in range(len(above))),
+            *((x.casefold(), last) for x in row),
+            (last,),
+        ]
+        if not (found := next(filter(None, map(self.by_ending.get, endings)), [])) and folders:
+            return [path] if os.path.isfile(path := table.parent.joinpath(*names)) else []  # noqa: PTH113  (never raises)
         if len(found) < 2:
             return found
-
-        def closeness(picture: Path) -> tuple[int, ...]:
-            above = picture.parts[-2::-1]
-            shared = next((n for n, (a, b) in enumerate(zip_longest(folders[::-1], above)) if a != b), len(folders))
-            same_part = part is not None and part_below(self.root, picture) == part
-            same_case, in_row = name in (picture.name, picture.stem), above[0] in row if above else False
-            return shared, same_case, in_row, same_part, picture.is_relative_to(table.parent)
-
-        scores = [closeness(picture) for picture in found]
+        scores = [
+            (
+                name in (x.name, x.stem),
+                (part_below(self.root, x) or "train") == (part or "train"),
+                x.parent == table.parent,
+            )
+            for x in found
+        ]
         best = max(scores)
         return [picture for picture, score in zip(found, scores, strict=True) if score == best]
 
@@ -68,7 +78,7 @@ class Listing(NamedTuple):
     def place(self, row: int | np.integer) -> str:
         return f"Line {self.lines[row]} of {self.path}"
 
-    def found(self, request: Request) -> Found:
+    def found(self, request: Request) -> RawData:
         found = annotated(as_objects(self.pictures), self.columns, request, self.path, self.place, listing=True)
         return found if found.labels is None else replace(found, origin=f"{found.origin} of {self.path.name}")
 
@@ -80,10 +90,13 @@ def part_below(root: Path, path: Path) -> str | None:
 
 def read_listing(path: Path, index: Index, required: bool) -> Listing | None:
     """None if no column of the table names the pictures, unless it is `required` to."""
-    part = part_of(path.name) or part_below(index.root, path)
+    said = set(map(part_of, words(path.name))) - {None}  # "train_test.csv" is of no one split
+    part = said.pop() if len(said) == 1 else part_below(index.root, path)
     with reading(path, "a UTF-8 table"):
         lines, separator = read_lines(path)
         rows = [line.cells(separator) for line in lines]
+    if not required and rows[:1] == [list(ANSWERS)]:
+        return None
     if (column := _file_column(rows[:HEAD], index, path, part)) is None:
         if required:
             raise InputError(

@@ -16,11 +16,10 @@ from jaxdigits.data.assemble import assemble, labelled_parts
 from jaxdigits.data.dataset import Dataset, Reading
 from jaxdigits.data.downloads import REMOTES, download
 from jaxdigits.data.fitting import Shape
-from jaxdigits.data.found import Found, OnProgress, Request, log
-from jaxdigits.data.layout import files_of_set
 from jaxdigits.data.names import words
 from jaxdigits.data.pixels import as_array, channels_last, is_planar
-from jaxdigits.data.sources import Source, read_file, read_path
+from jaxdigits.data.raw import OnProgress, RawData, Request, log
+from jaxdigits.data.sources import Source, exists, read_file, read_path
 from jaxdigits.data.tfds import read_tfds
 from jaxdigits.errors import InputError, SettingError, reading
 
@@ -49,6 +48,9 @@ def load_data(
     training image, a column or array name, a regular expression on file names, or "none".
     With `shape` (H, W, C), images are fitted to it as they are read.
     `like` is a classifier's `reading`, for images that are to be scaled and turned as its own were.
+
+    >>> jd.load_data("mnist")
+    Dataset('mnist', 28x28x1, 10 classes, 60,000 train, 10,000 test)
     """
     shape = None if shape is None else _checked(shape)
     if not isinstance(labels, str | None):
@@ -73,11 +75,6 @@ def load_data(
 def is_known(source: str) -> bool:
     """Whether it is a name, as opposed to a path."""
     return source in ("mnist", *REMOTES) or source.startswith("tfds:")
-
-
-def exists(source: str) -> bool:
-    """Whether it is a name, a path, or the start of the names of a set's files."""
-    return is_known(source) or Path(source).exists() or bool(files_of_set(Path(source)))
 
 
 def read_images(path: Path, like: Reading | None = None) -> np.ndarray:
@@ -106,7 +103,7 @@ def _find(source: str | PathLike[str] | Pair, request: Request, shape: Shape | N
             log.info("%s is the known data set. For the folder of that name here, write ./%s.", source, source)
         return read_path(MNIST if source == "mnist" else download(source, on_progress), request)
     with reading(source, "data"):  # a folder that may not be listed, or an unknown ~user
-        if not (path := Path(source).expanduser()).exists() and not files_of_set(path):
+        if not exists(path := Path(source).expanduser()):
             raise InputError(
                 f"There is no file or folder {path}. The known names are mnist, {', '.join(REMOTES)} and tfds:NAME."
             )
@@ -126,7 +123,7 @@ def _orientation(images: np.ndarray, file: Path | None, like: Reading | None) ->
     return Reading(transposed=usually if sideways is None else sideways, planar=planar)
 
 
-def _grouped(parts: dict[str, Found], groups: str | ArrayLike | None, name: str) -> dict[str, Found]:
+def _grouped(parts: dict[str, RawData], groups: str | ArrayLike | None, name: str) -> dict[str, RawData]:
     if groups is None:
         return parts
     if not isinstance(groups, str):
@@ -156,7 +153,7 @@ def _checked(shape: Shape) -> Shape:
     return tuple(shape)
 
 
-def _pair(pair: Pair) -> Found:
+def _pair(pair: Pair) -> RawData:
     if not isinstance(pair, Sequence) or len(pair) != 2:
         raise InputError("Pass a name, a path, or arrays as one pair: load_data((images, labels)).")
-    return Found(as_array(pair[0]), as_array(pair[1]))
+    return RawData(as_array(pair[0]), as_array(pair[1]))

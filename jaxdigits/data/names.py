@@ -16,6 +16,7 @@ FORMAT_WORDS = {"idx", "ubyte", "int", "gz", "npy", "npz", "tsv", "csv"}
 
 def words(name: str) -> list[str]:
     """The words of "seg_train", "TrainData" or "x-test2.npy" in lower case, without any numbers."""
+    name = re.sub(r"(?i)(train(?:ing)?|test(?:ing)?|valid(?:ation)?|val)(?=set|data|images|imgs)", r"\1_", name)
     return [word.lower() for word in re.findall(r"t10k|T10K|[A-Z]?[^\W\d_A-Z]+|[A-Z]+(?![a-z])", name)]
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from jaxdigits.data.columns import Column, annotated
-from jaxdigits.data.found import Found, Place, Request, as_objects, check_size
+from jaxdigits.data.columns import LABEL_NAMES, Column, annotated
 from jaxdigits.data.pictures import Upload
+from jaxdigits.data.raw import Place, RawData, Request, as_objects, check_size
 from jaxdigits.errors import InputError, needing, reading
 
 ROWS = 256  # read at once
 BYTES_PER_ROW = 256  # the least that a row takes in memory
 
 
-def read_parquet(path: Path, request: Request) -> Found:
+def read_parquet(path: Path, request: Request) -> RawData:
     """The pictures, still encoded, with any labels, groups and splits."""
     with needing("pyarrow", "Reading Parquet"):
         import pyarrow.parquet
@@ -48,7 +48,7 @@ def read_parquet(path: Path, request: Request) -> Found:
         Column(name, np.array(["" if cell is None or name in withheld else str(cell) for cell in cells[name]]))
         for name in plain
     ]
-    if len(classes) == 1 and not request.labels:
+    if len(classes) == 1 and not request.labels and not any(column.name in LABEL_NAMES for column in columns):
         request = request._replace(labels=next(iter(classes)))
     found = annotated(pictures, columns, request, path, place)
     names = next((names for name, names in classes.items() if found.origin.endswith(repr(name))), None)

@@ -1,34 +1,32 @@
 """Where a folder of pictures has its labels and groups: in a table, in the files' names, or in its subfolders."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import replace
 from pathlib import Path
 
 import numpy as np
 
 from jaxdigits.data.ck_plus import CK_PLUS, from_emotion_files
-from jaxdigits.data.columns import named
+from jaxdigits.data.columns import named, possible_labels
 from jaxdigits.data.files import is_note, is_picture
 from jaxdigits.data.folders import from_folders
-from jaxdigits.data.found import Found, Request, as_objects, joined, log
 from jaxdigits.data.listings import Index, Listing, part_below, read_listing
 from jaxdigits.data.names import is_only_a_split, part_of
+from jaxdigits.data.raw import RawData, Request, as_objects, joined, log
 from jaxdigits.errors import InputError, SettingError
 
 FOLDERS = "folders"  # as `labels`: the subfolders are the classes, whatever they look like
 
 
-def read_pictures(root: Path, files: list[Path], listings: Sequence[Listing], request: Request) -> dict[str, Found]:
-    """The pictures among the `files` below `root`, by split. `listings` are the tables that name them."""
+def read_pictures(root: Path, files: list[Path], listings: Sequence[Listing], request: Request) -> dict[str, RawData]:
+    """The pictures among the `files` below `root`, by split. `listings` are the tables that give their labels."""
     pictures = [file for file in files if not is_note(file)]
     if request.labels is None and not listings:
         parts = (from_emotion_files(files, pictures) or from_folders(root, pictures)).divided("train")
     elif request.labels is None or any(named(each.columns, request.labels) for each in listings):
-        parts = _agreeing_folders(root, pictures, listings, request) or _from_listings(
-            root, pictures, listings, request
-        )
+        parts = _from_listings(root, pictures, listings, request)
     elif request.labels == FOLDERS:
         parts = from_folders(root, pictures, trusted=True).divided("train")
     else:
@@ -36,50 +34,58 @@ def read_pictures(root: Path, files: list[Path], listings: Sequence[Listing], re
     return {part: _grouped(found, request.groups) for part, found in parts.items()}
 
 
-def find_listings(root: Path, files: list[Path], tables: Sequence[Path]) -> list[Listing]:
-    """Of the `tables`, those that name the pictures. If some are called after a split, only those."""
-    if not tables or not (pictures := [*filter(is_picture, files)]):
+def find_listings(root: Path, files: list[Path], tables: Sequence[Path], request: Request) -> list[Listing]:
+    """Of the `tables`, those that name the pictures and add to their folders. Any that are called after a split win."""
+    if not tables or request.labels == FOLDERS or not (pictures := [*filter(is_picture, files)]):
         return []
     index = Index(root, pictures)
     for group in ([table for table in tables if part_of(table.name) or part_below(root, table)], tables):
         if listings := [listing for table in group if (listing := read_listing(table, index, required=False))]:
-            return listings
+            return listings if request.labels or _overrule_folders(root, pictures, listings, request) else []
     return []
 
 
-def _agreeing_folders(
+def _overrule_folders(root: Path, pictures: list[Path], listings: Sequence[Listing], request: Request) -> bool:
+    """Whether the tables are needed. Refuse them if they and the folders could each give different classes."""
+    try:
+        folders = from_folders(root, pictures)
+    except InputError:
+        return True
+    assert folders.labels is not None
+    known = dict(zip(folders.images, folders.labels.tolist(), strict=True))
+    pairs: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)  # by heading: a picture's folder, and its cell
+    for listing in listings:
+        for column in possible_labels(listing.columns):
+            rows = zip(listing.pictures, column.cells.tolist(), strict=True)
+            for picture, cell in rows:
+                if picture in known and cell:
+                    pairs[column.heading].append((known[picture], cell))
+    if len(set(known.values())) < 2:
+        return True
+    if pairs and not any(map(_same_classes, pairs.values())):
+        raise InputError(
+            f"The classes in {root} could be its folders, or the column {next(iter(pairs))!r} of {listings[0].path}. "
+            "Say which, with --labels folders or --labels COLUMN (labels=)."
+        )
+    for listing in listings if pairs else ():
+        found = listing.found(request)
+        more = found.parts is not None or found.groups is not None or not known.keys() >= set(listing.pictures)
+        if more and found.labels is not None:
+            return True
+    log.info("%s is not taken, since it adds no labels to the class folders.", listings[0].path)
+    return False
+
+
+def _same_classes(pairs: list[tuple[str, str]]) -> bool:
+    """Whether two labellings differ only in what they call the classes."""
+    first, second = zip(*pairs, strict=True)
+    return first == second or len(set(pairs)) == len(set(first)) == len(set(second)) > 1
+
+
+def _from_listings(
     root: Path, pictures: list[Path], listings: Sequence[Listing], request: Request
-) -> dict[str, Found]:
-    """The class folders, if the tables add nothing to them. A folder's name says more than a class's number."""
-    with suppress(InputError):
-        listed = [each.found(request) for each in listings]
-        if request.labels or any(each.parts is not None or each.groups is not None for each in listed):
-            return {}
-        found = from_folders(root, pictures)
-        assert found.labels is not None
-        assert found.parts is not None
-        known = dict(zip(found.images, zip(found.labels.tolist(), found.parts.tolist(), strict=True), strict=True))
-        for listing, each in zip(listings, listed, strict=True):
-            rows = [known.get(picture, ("", "")) for picture in listing.pictures]
-            classes = [name for name, _ in rows]
-            columns = [column.cells for column in listing.columns] if each.labels is None else [each.labels]
-            if not all(name and listing.part in (None, part) for name, part in rows):
-                return {}
-            if not any(_same_classes(classes, cells.tolist()) for cells in columns):
-                return {}
-        for listing in listings:
-            log.info("%s is not taken, since it agrees with the class folders.", listing.path)
-        return found.divided("train")
-    return {}
-
-
-def _same_classes(a: list[str], b: list[str]) -> bool:
-    """Whether two lists of labels differ only in what they call the classes."""
-    return a == b or len({*zip(a, b, strict=True)}) == len({*a}) == len({*b}) > 1
-
-
-def _from_listings(root: Path, pictures: list[Path], listings: Sequence[Listing], request: Request) -> dict[str, Found]:
-    pieces: dict[str, list[Found]] = {}
+) -> dict[str, RawData]:
+    pieces: dict[str, list[RawData]] = {}
     owners: dict[str, Path] = {}
     for listing in listings:
         found = listing.found(request)
@@ -95,10 +101,10 @@ def _from_listings(root: Path, pictures: list[Path], listings: Sequence[Listing]
     return {part: joined(each, root) for part, each in pieces.items()}
 
 
-def _from_names(root: Path, pictures: list[Path], pattern: str, listings: Sequence[Listing]) -> dict[str, Found]:
+def _from_names(root: Path, pictures: list[Path], pattern: str, listings: Sequence[Listing]) -> dict[str, RawData]:
     expression = _compiled(pattern, "labels")
     labels = np.array([_captured(expression, picture, len(root.parts)) or "" for picture in pictures], str)
-    found = Found(as_objects(pictures), labels, f"the pattern {pattern!r}", parts=_parts(root, pictures))
+    found = RawData(as_objects(pictures), labels, f"the pattern {pattern!r}", parts=_parts(root, pictures))
     if not labels.any():
         columns = ", ".join(repr(column.heading) for each in listings for column in each.columns)
         nor = f", and is none of the columns {columns}" * bool(columns)
@@ -123,7 +129,7 @@ def _parts(root: Path, pictures: Sequence[Path]) -> np.ndarray:
     return np.array([parts[picture.parent] for picture in pictures])
 
 
-def _grouped(found: Found, pattern: str | None) -> Found:
+def _grouped(found: RawData, pattern: str | None) -> RawData:
     """With groups from the files' names, unless a table gave them."""
     if found.groups is not None or pattern == "none":
         return found

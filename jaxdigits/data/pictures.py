@@ -12,10 +12,10 @@ from PIL import ExifTags, Image, ImageOps
 from xxhash import xxh3_64_intdigest
 
 from jaxdigits.data.copies import fingerprints
-from jaxdigits.data.fitting import LARGEST_KEPT_SIDE, as_picture
+from jaxdigits.data.fitting import MAX_KEPT_SIDE, as_picture
 from jaxdigits.errors import InputError, reading
 
-MOST_PIXELS = 250_000_000
+MAX_PIXELS = 250_000_000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "HEIF")
 DETAIL = 4  # a JPEG is decoded at no less than this many times the size that it is fitted to
 OTHER_BYTE = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}  # JAX runs only where the native order is "L"
@@ -88,8 +88,8 @@ def _opened(source: Picture) -> Iterator[Image.Image]:
     name = "the image" if isinstance(source, Image.Image) else source
     with reading(name, "a picture"), _open(source) as picture:
         width, height = picture.size
-        if not 0 < width * height <= MOST_PIXELS:
-            raise InputError(f"{name} has {width} x {height} pixels, outside the limit of 1 to {MOST_PIXELS:,}.")
+        if not 0 < width * height <= MAX_PIXELS:
+            raise InputError(f"{name} has {width} x {height} pixels, outside the limit of 1 to {MAX_PIXELS:,}.")
         yield picture
 
 
@@ -112,7 +112,7 @@ def _upright_size(picture: Image.Image) -> tuple[int, int]:
 
 def _decode(picture: Any, source: Picture, side: int) -> Decoded:
     """The pixels of a large JPEG depend on `side`, so it is known by its bytes, which are read once for both uses."""
-    if picture.format in ("JPEG", "MPO") and max(picture.size) > LARGEST_KEPT_SIDE:
+    if picture.format in ("JPEG", "MPO") and max(picture.size) > MAX_KEPT_SIDE:
         picture.fp.seek(0)
         content = picture.fp.read()
         with _open(copy := Upload(content)) as again:

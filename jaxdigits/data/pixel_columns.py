@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdigits.data.columns import is_number, plain
+from jaxdigits.data.columns import INDEX_NAMES, is_number, plain
 from jaxdigits.data.pixels import square_shape
 from jaxdigits.errors import InputError
 
@@ -44,7 +44,7 @@ def alike_headings(header: list[str], used: list[int]) -> list[int]:
 def from_header(header: list[str], used: list[int], path: Path) -> Pixels | None:
     """The pixels by their headings, or None if those are only column numbers."""
     columns = alike_headings(header, used)
-    if not square_shape(len(columns)) and all(header[c].isdecimal() or not header[c] for c in used):
+    if not square_shape(len(columns)) and _only_numbered(header, used, columns):
         return None
     places = np.array([_place(header[column]) for column in columns]).reshape(len(columns), -1)
     places = places[:, (places != places[0]).any(axis=0)]
@@ -81,6 +81,12 @@ def from_values(values: Callable[[int], np.ndarray], used: list[int], path: Path
             f"In {path}, the label could be the first column or the last. Add a header row with 'label' over it."
         )
     return (Pixels(used[:-1]), used[-1]) if starts else (Pixels(used[1:]), used[0])
+
+
+def _only_numbered(header: list[str], used: list[int], columns: list[int]) -> bool:
+    """Whether the headings count all columns alike, as R's V1, V2, ... do, or but for an index."""
+    others = {plain(header[column]) for column in set(used) - set(columns)}
+    return _pattern(header[columns[0]]).count("#") <= 1 and others <= INDEX_NAMES
 
 
 def _pattern(heading: str) -> str:

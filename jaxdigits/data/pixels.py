@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from jaxdigits.errors import InputError
 
 CHANNELS = (1, 3)
-MOST_FIRST = 4  # channels that are told from a height
+MAX_FIRST = 4  # channels that are told from a height
 SAMPLE = 256
 
 
@@ -45,7 +45,7 @@ def channels_last(array: np.ndarray, source: str, planar: bool | None = None) ->
         return array[..., None]
     if array.ndim == 4:
         _, front, middle, back = array.shape
-        first = (front in CHANNELS and back not in CHANNELS) or front <= MOST_FIRST < min(middle, back)
+        first = (front in CHANNELS and back not in CHANNELS) or front <= MAX_FIRST < min(middle, back)
         return array.transpose(0, 2, 3, 1) if first else array
     raise InputError(
         f"The images of {source} have shape {array.shape}. Give (N, height, width, channels), (N, height, width), "

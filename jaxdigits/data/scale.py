@@ -10,7 +10,8 @@ from jaxdigits.errors import InputError
 OVERSHOOT = 0.1  # the share of a range that resampling may add to it
 TOLERANCE = 0.5  # new images may exceed the training images' range by this share, and are clipped to it
 SHALLOW = (1, 15, 16, 31, 32)  # whole numbers that peak at exactly one of these have fewer than 8 bits
-SAMPLE, MIN_SAMPLE, STRAYS = 2**18, 500, 1e-4
+STRAYS = 0.02  # the share of images whose extremes may be ignored, and of pixels that may be stuck
+SAMPLE, MIN_SAMPLE, MIN_IMAGES = 2**18, 500, 20
 CHUNK = 2**18
 
 
@@ -41,10 +42,15 @@ class Scale(NamedTuple):
         if values.dtype == np.uint8 and self[:2] == (0, 255):
             return np.ascontiguousarray(values)
         levels, step = np.empty(values.shape, np.uint8), -(-CHUNK * len(values) // values.size)
+        exact = self.low or not 1e-30 < self.span < 1e30  # where float32 would lose the detail
         for start in range(0, len(values), step):
             chunk = values[start : start + step]
             with np.errstate(over="ignore"):
-                shares = np.divide(chunk - np.float64(self.low) if self.low else chunk, self.span, dtype=np.float32)
+                shares = (
+                    (chunk - np.float64(self.low)) / self.span
+                    if exact
+                    else np.divide(chunk, self.span, dtype=np.float32)
+                )
             levels[start : start + step] = np.rint(shares.clip(0, 1, out=shares) * 255)
         return levels
 
@@ -55,7 +61,7 @@ USUAL = ((UNIT, 1 / 16), (BYTES, 1 / 4), (SIGNED, 3 / 4), *((Scale(0, 2**bits - 
 
 
 def extent(values: np.ndarray, source: str) -> Scale:
-    """The range of `values` (N, ...), without strays: the one value in 10,000 that lies far outside the rest."""
+    """The range of `values` (N, ...), without the strays that lie far outside the rest."""
     if values.dtype.kind not in "biuf":
         raise InputError(f"The pixels of {source} must be numbers, not {values.dtype}.")
     if values.dtype == np.uint8:  # a few images usually show that all 8 bits are in use
@@ -64,14 +70,24 @@ def extent(values: np.ndarray, source: str) -> Scale:
     if not math.isfinite(low + high):
         first = np.isfinite(values).reshape(len(values), -1).all(axis=1).argmin()
         raise InputError(f"Image {first} of {source} has a NaN or infinite pixel.")
-    sample = np.sort(sampled(values, SAMPLE).astype(np.float64))
-    strays = math.ceil(STRAYS * len(sample)) * (len(sample) >= MIN_SAMPLE)
-    inner = Scale(float(sample[strays]), float(sample[-1 - strays]))
-    whole = values.dtype.kind in "iu" or (high > 1 and np.count_nonzero(sample % 1) <= strays)
-    if inner.span and not (whole and 0 <= low <= high <= 255):
+    sample = sampled(values, SAMPLE).astype(np.float64)
+    whole = values.dtype.kind in "iu" or (high > 1 and np.count_nonzero(sample % 1) <= len(sample) // MIN_SAMPLE)
+    if not (whole and 0 <= low <= high <= 255) and (inner := _without_strays(values, sample)).span:
         low = low if inner.low - low <= inner.span * OVERSHOOT / 2 else inner.low
         high = high if high - inner.high <= inner.span * OVERSHOOT / 2 else inner.high
     return Scale(low, high, "integer" if whole else "float")
+
+
+def _without_strays(values: np.ndarray, sample: np.ndarray) -> Scale:
+    """The range of nearly all images, but for stuck pixels. Too few images to show that lose their farthest values."""
+    if len(values) < MIN_IMAGES:
+        ordered, strays = np.sort(sample), int(len(sample) >= MIN_SAMPLE)
+        return Scale(float(ordered[strays]), float(ordered[-1 - strays]))
+    count = min(max(16 * SAMPLE * len(values) // values.size, MIN_IMAGES), len(values))
+    rows = values[np.sort(np.random.default_rng(0).permutation(len(values))[:count])].reshape(count, -1)
+    stuck = (rows == rows[0]).all(axis=0)
+    rows, strays = rows[:, ~stuck] if 0 < stuck.sum() <= STRAYS * len(stuck) + 1 else rows, math.ceil(STRAYS * count)
+    return Scale(float(np.sort(rows.min(axis=1))[strays]), float(np.sort(rows.max(axis=1))[-1 - strays]))
 
 
 def sampled(values: np.ndarray, count: int) -> np.ndarray:
@@ -100,9 +116,11 @@ def scale_for(found: Scale, known: Scale | None) -> Scale | None:
     """
     fits = known is not None and not known.is_bytes and found.within(known, TOLERANCE)
     if found.within(UNIT, OVERSHOOT) and (known is None or found.kind == "float"):
-        return known if known and fits and known.kind == "float" else UNIT
+        black = known and known.low < found.low == 0  # which data around zero would hardly end at
+        return known if known and fits and known.kind == "float" and not black else UNIT
     if found.kind == "uint8":
-        return known if known and fits and known.kind != "float" and known.within(BYTES, 0) else BYTES
+        shallow = known and known.kind != "float" and known.within(BYTES, 0) and found.within(known, OVERSHOOT)
+        return known if shallow else BYTES
     if fits:
         return known
     if known and found == (0, 16, "integer"):  # scikit-learn's digits

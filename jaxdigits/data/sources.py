@@ -10,13 +10,13 @@ from jaxdigits.data.arrays import read_mat, read_npy, read_npz
 from jaxdigits.data.cifar import read_cifar
 from jaxdigits.data.files import files_below, is_archive, is_picture, is_table
 from jaxdigits.data.folders import Folder
-from jaxdigits.data.found import Found, Request, joined, log
 from jaxdigits.data.idx import read_idx
 from jaxdigits.data.layout import by_part, files_of_set, sort_files
 from jaxdigits.data.listings import Index, read_listing
 from jaxdigits.data.names import part_of
 from jaxdigits.data.parquet import read_parquet
 from jaxdigits.data.picture_sets import find_listings, read_pictures
+from jaxdigits.data.raw import RawData, Request, joined, log
 from jaxdigits.data.tables import holds_pixels, read_table
 from jaxdigits.errors import InputError, SettingError
 
@@ -24,13 +24,13 @@ from jaxdigits.errors import InputError, SettingError
 class Source(NamedTuple):
     """What was found for each split, and the first of any data files that held it."""
 
-    parts: dict[str, Found]
+    parts: dict[str, RawData]
     file: Path | None = None
 
 
 def read_path(path: Path, request: Request) -> Source:
     """A folder, an archive, a data file, a table of pictures, or the start of the names of a set's files."""
-    if path.is_dir():
+    if (path := locate(path)).is_dir():
         return _read_folder(path, request)
     if not path.exists():
         return _read_files(path.parent, sort_files(path.parent, files_of_set(path))[0], request)
@@ -38,12 +38,25 @@ def read_path(path: Path, request: Request) -> Source:
         return _read_folder(unpacked(path), request, unpack=False)
     if (is_table(path) or path.suffix.lower() == ".txt") and not holds_pixels(path):
         pictures = [*filter(is_picture, files_below(path.parent))]
-        if listing := read_listing(path, Index(path.parent, pictures), required=bool(pictures)):
+        if listing := read_listing(
+            path, Index(path.parent, pictures), required=bool(pictures) and path.stat().st_size > 0
+        ):
             return Source(read_pictures(path.parent, listing.pictures, [listing._replace(part=None)], request))
     return _read_files(path.parent, [path], request)
 
 
-def read_file(path: Path, request: Request) -> dict[str | None, Found]:
+def locate(path: Path) -> Path:
+    """The path itself, or where it leads within an archive, as in "sets.zip/emnist-letters"."""
+    archive = None if path.exists() else next((x for x in path.parents if is_archive(x) and x.is_file()), None)
+    return unpacked(archive) / path.relative_to(archive) if archive else path
+
+
+def exists(path: Path) -> bool:
+    """Whether `read_path` finds anything there."""
+    return locate(path).exists() or bool(files_of_set(locate(path)))
+
+
+def read_file(path: Path, request: Request) -> dict[str | None, RawData]:
     """By the splits that the file names itself, or under None."""
     name = path.name.lower()
     if is_table(path) or name.endswith(".txt"):
@@ -66,9 +79,11 @@ def read_file(path: Path, request: Request) -> dict[str | None, Found]:
 
 def _read_folder(root: Path, request: Request, unpack: bool = True) -> Source:
     files = files_below(root)
-    data_files, tables = sort_files(root, files)
     pictures = Folder(root, [*filter(is_picture, files)])
-    if (listings := find_listings(root, files, tables)) or (pictures.pictures and not data_files):
+    data_files, tables = sort_files(root, files)
+    if request.labels and pictures.pictures and all(file.parent != root for file in data_files):
+        data_files = []
+    if (listings := find_listings(root, files, tables, request)) or (pictures.pictures and not data_files):
         return Source(read_pictures(root, files, listings, request))
     if data_files and _has_classes(pictures):
         if not any(part_of(folder.name) for folder in pictures.folders) and any(part_of(f.name) for f in data_files):
@@ -102,7 +117,7 @@ def _has_classes(pictures: Folder) -> bool:
 
 def _read_files(root: Path, files: list[Path], request: Request) -> Source:
     chosen = by_part(root, files) if len(files) > 1 else {"train": files}
-    pieces: defaultdict[str, list[Found]] = defaultdict(list)
+    pieces: defaultdict[str, list[RawData]] = defaultdict(list)
     for default, shards in chosen.items():
         for file in shards:
             if len(inside := read_file(file, request)) > 1 and len(chosen) > 1:

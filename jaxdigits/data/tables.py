@@ -11,14 +11,14 @@ import numpy as np
 
 from jaxdigits.data.columns import Column, annotated, is_number
 from jaxdigits.data.files import PICTURE_NAME
-from jaxdigits.data.found import Found, Place, Request, log
 from jaxdigits.data.lines import HEAD, TOTAL, Line, check_row, read_lines
 from jaxdigits.data.pixel_columns import MIN_PIXELS, alike_headings, from_header, from_values, is_header
 from jaxdigits.data.pixels import square_shape
+from jaxdigits.data.raw import Place, RawData, Request, log
 from jaxdigits.errors import InputError, reading
 
 DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d)")
-PACKED = re.compile(r"\[?\s*[-+.\deE]+(,?\s+[-+.\deE]+){3,}\s*\]?")
+PACKED = re.compile(r"\[?\s*[-+.\deE]+((,\s*|\s+)[-+.\deE]+){3,}\s*\]?")
 MANY_COLUMNS = 32  # numbers that are pixels even beside a picture's name
 CHUNK_BYTES = 2**21  # the text that is parsed at once, which keeps its numbers in the cache
 
@@ -38,7 +38,7 @@ def holds_pixels(path: Path) -> bool:
         return patterned and not any(PICTURE_NAME.search(cell) for cells in rows for cell in cells)
 
 
-def read_table(path: Path, request: Request) -> Found:
+def read_table(path: Path, request: Request) -> RawData:
     """The images, with any labels, groups and splits."""
     with reading(path, "a UTF-8 table"):
         lines, separator = read_lines(path)
@@ -49,7 +49,7 @@ def read_table(path: Path, request: Request) -> Found:
         return _read_wide(lines, separator, request, path)
 
 
-def _read_wide(lines: list[Line], separator: str, request: Request, path: Path) -> Found:
+def _read_wide(lines: list[Line], separator: str, request: Request, path: Path) -> RawData:
     header, lines = _body(lines, separator, path)
     width = len(lines[0].cells(separator))
     top = [header or [], *(line.cells(separator) for line in lines[:HEAD])]
@@ -88,22 +88,19 @@ def _read_wide(lines: list[Line], separator: str, request: Request, path: Path) 
 def _packed_cell(lines: Sequence[Line], separator: str) -> tuple[int, int] | None:
     """The line and the column of the first cell that holds a whole image, as FER2013's do."""
     for index, line in enumerate(lines[:HEAD] if separator != " " else ()):
-        for column, cell in enumerate(line.cells(separator) if " " in line.text else ()):
+        for column, cell in enumerate(line.cells(separator) if " " in line.text or '"' in line.text else ()):
             if PACKED.fullmatch(cell):
                 return index, column
     return None
 
 
-def _read_packed(lines: list[Line], separator: str, start: int, column: int, request: Request, path: Path) -> Found:
+def _read_packed(lines: list[Line], separator: str, start: int, column: int, request: Request, path: Path) -> RawData:
     width = len(lines[start].cells(separator))
-    above = [line for line in lines[:start] if len(line.cells(separator)) == width]
-    heading = next((line for line in reversed(above) if not any(map(is_number, line.cells(separator)))), None)
-    header = heading.cells(separator) if heading else ["label"] * width
-    lines = [
-        line
-        for line in lines[lines.index(heading) + 1 if heading else start :]
-        if line.text != (heading or Line(0, "")).text
-    ]
+    above = [(n, cells) for n, line in enumerate(lines[:start]) if len(cells := line.cells(separator)) == width]
+    worded = [(n, cells) for n, cells in above if not any(map(is_number, cells))]
+    usual = [(n, cells) for n, cells in worded if "pixel" in cells[column].lower()]
+    top, header = (usual or worded or [(-1, ["label"] * width)])[-1]
+    lines = lines[start:] if top < 0 else [line for line in lines[top + 1 :] if line.text != lines[top].text]
     while sum(map(bool, last := lines[-1].cells(separator))) == 1 and not any(c[:1].isdecimal() for c in last):
         lines.pop()  # a note
     rows, packed = [], []

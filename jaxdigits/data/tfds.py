@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from jaxdigits.data import emnist
-from jaxdigits.data.fitting import REDUCED_SIDE, Shape, fit_image, working_size
-from jaxdigits.data.found import Found, OnProgress, check_size
+from jaxdigits.data.fitting import REDUCED_SIDE, Shape, resize_image, working_size
 from jaxdigits.data.names import PART_WORDS
+from jaxdigits.data.raw import OnProgress, RawData, check_size
 from jaxdigits.errors import InputError, reading
 
 INSTALL = 'In the jaxdigits folder, run: pip install ".[tfds]"'
 NO_BUILD = "TensorFlow has no build for Python 3.15 or later, so make an environment with Python 3.14."
 
 
-def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> dict[str, Found]:
+def read_tfds(name: str, shape: Shape | None, on_progress: OnProgress) -> dict[str, RawData]:
     """The splits. A set that is not prepared yet is downloaded and prepared first."""
     try:
         import tensorflow_datasets as tfds
@@ -61,17 +61,17 @@ def _key(builder: Any, kind: type) -> str:
     raise InputError(f"tfds:{builder.name} is not an image classification set: it has no {kind.__name__} feature.")
 
 
-def _read(builder: Any, split: str, image: str, label: str, shape: Shape, on_progress: OnProgress) -> Found:
+def _read(builder: Any, split: str, image: str, label: str, shape: Shape, on_progress: OnProgress) -> RawData:
     count = builder.info.splits[split].num_examples
     check_size([count, *shape], 1, f"tfds:{builder.name}")
     images, labels = np.zeros((count, *shape), np.uint8), np.zeros(count, int)
     for index, example in enumerate(_examples(builder, split)):
         pixels = example[image].swapaxes(0, 1) if builder.name == "emnist" else example[image]
-        images[index], labels[index] = fit_image(pixels, shape), example[label]
+        images[index], labels[index] = resize_image(pixels, shape), example[label]
         on_progress(f"Reading {split}", index + 1, count)
     if labels.max() < 0:  # TFDS marks withheld labels with -1
-        return Found(images, origin="")
-    return Found(images, labels, f"the feature {label!r}", class_names=tuple(builder.info.features[label].names))
+        return RawData(images, origin="")
+    return RawData(images, labels, f"the feature {label!r}", class_names=tuple(builder.info.features[label].names))
 
 
 def _examples(builder: Any, split: str) -> Iterable[dict[str, Any]]:

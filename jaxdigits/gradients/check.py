@@ -10,19 +10,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxdigits.errors import InputError
-from jaxdigits.gradients.automatic import both_traces
+from jaxdigits.functional import check_batch, loss
 from jaxdigits.gradients.compare import NEGLIGIBLE, Problem, as_float64, by_name, compare, exactly
 from jaxdigits.gradients.diagnosis import relative_error
-from jaxdigits.gradients.manual import Trace, manual_grad
+from jaxdigits.gradients.manual import manual_grad
 from jaxdigits.gradients.report import GradientReport
+from jaxdigits.gradients.traces import Trace, both_traces
 from jaxdigits.gradients.verdict import TOLERANCE
 from jaxdigits.nn.activations import ReLU
-from jaxdigits.nn.forward import check_batch, loss
-from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model, activations
-from jaxdigits.nn.normalization import STATISTICS, BatchNorm
-from jaxdigits.nn.spatial import MaxPool
-from jaxdigits.nn.statistics import update_statistics
+from jaxdigits.nn.model import Model, activations, statistics_in
+from jaxdigits.nn.params import Params, flatten, with_leaves
+from jaxdigits.nn.pooling import MaxPool
+from jaxdigits.statistics import update_statistics
 
 TIE = 1e-12
 
@@ -43,6 +42,9 @@ def check_gradients(
 
     `gradient` is called like `manual_grad`, with NumPy arrays: images as floats in [0, 1], and `key`
     and `label_smoothing` only if you set them. Pass your own function to have it checked.
+
+    >>> jd.check_gradients(model, params, images, labels).ok
+    True
     """
     images, labels = np.asarray(images), np.asarray(labels)
     check_batch(model, params, images, labels)
@@ -53,15 +55,16 @@ def check_gradients(
     options: dict[str, Any] = {
         name: value for name, value in (("key", key), ("label_smoothing", label_smoothing or None)) if value is not None
     }
-    learned, constants = _split_statistics(model, params, images, training=key is not None)
+    if key is None and not all(name in flatten(params) for name in model.statistics):
+        params = update_statistics(model, params, images)
+    constants = statistics_in(model, params)
+    learned = {name: array for name, array in flatten(params).items() if name not in constants}
 
-    def whole(tree: Params) -> Params:
-        return {name: weights | constants.get(name, {}) for name, weights in tree.items()}
-
-    fixed = {f"{name}/{part}" for name, weights in constants.items() for part in weights}
+    def whole(leaves: dict[str, Any]) -> Params:
+        return with_leaves(params, leaves)
 
     def only_learned(tree: Any) -> dict[str, np.ndarray]:
-        return {name: grad for name, grad in by_name(tree).items() if name not in fixed}
+        return {name: grad for name, grad in by_name(tree).items() if name not in constants}
 
     pixels = images / (255.0 if images.dtype == np.uint8 else np.float64(1))
     with exactly():
@@ -90,49 +93,43 @@ def check_gradients(
         replace(row, float32_vs_float64=relative_error(fast[row.name], exact[row.name], NEGLIGIBLE))
         for row in report.parameters
     ]
-    return replace(report, parameters=tuple(sorted(rows, key=lambda row: model.names.index(row.name.split("/")[0]))))
-
-
-def _split_statistics(model: Model, params: Params, images: np.ndarray, training: bool) -> tuple[Params, Params]:
-    """What is learned, and batch normalisation's constants, which are measured here if evaluation lacks them."""
-    norms = [name for name, layer in zip(model.names, model.layers, strict=True) if isinstance(layer, BatchNorm)]
-    if not training and any("mean" not in params[name] for name in norms):
-        params = update_statistics(model, params, images)
-    constants = {name: {part: params[name][part] for part in STATISTICS if part in params[name]} for name in norms}
-    learned = {
-        name: {part: array for part, array in weights.items() if part not in constants.get(name, {})}
-        for name, weights in params.items()
-    }
-    return learned, constants
+    return replace(report, parameters=tuple(sorted(rows, key=lambda row: _owner(model, row.name))))
 
 
 @jax.jit
 def _survey(model: Model, params: Params, images: Array, key: Array | None) -> tuple[Array | int, Array | int, Array]:
     """The ReLU inputs on the kink, the tied pools (but for ties at 0, where ReLU passes nothing), the largest logit."""
-    values = activations(model, params, images, key)
-    kinks = sum((abs(x) < TIE).sum() for layer, x in zip(model.layers, values, strict=False) if isinstance(layer, ReLU))
+    values, nodes = activations(model, params, images, key), model.nodes()
+    kinks = sum((abs(values[node.source]) < TIE).sum() for node in nodes if isinstance(node.layer, ReLU))
     ties = sum(
-        ((y != 0) & ((layer.blocks(x) > y[..., None] - TIE).sum(axis=-1) > 1)).sum()
-        for layer, x, y in zip(model.layers, values, values[1:], strict=False)
-        if isinstance(layer, MaxPool)
+        ((y != 0) & ((node.layer.blocks(values[node.source]) > y[..., None] - TIE).sum(axis=-1) > 1)).sum()
+        for node, y in zip(nodes, values[1:], strict=True)
+        if isinstance(node.layer, MaxPool)
     )
     return kinks, ties, abs(values[-1]).max()
+
+
+def _owner(model: Model, array: str) -> int:
+    """The index of the layer that has the array of that name."""
+    return next(index for index, name in enumerate(model.names) if f"{array}/".startswith(f"{name}/"))
 
 
 def _blame(report: GradientReport, model: Model, traces: tuple[Trace, Trace] | None, floor: float) -> GradientReport:
     """Walk back from the loss to the first layer that is wrong. Traces also expose layers without parameters."""
     names = model.names
-    index = max(names.index(name.split("/")[0]) for name in report.faulty)
+    index = max(_owner(model, array) for array in report.faulty)
     if traces is None:
-        owners = {row.name.split("/")[0] for row in report.parameters}
-        later = next((i for i in range(index + 1, len(names)) if names[i] in owners), None)
+        later = min((i for row in report.parameters if (i := _owner(model, row.name)) > index), default=None)
         suspects = [
             *names[index:later],
             "the loss's own gradient" if later is None else f"what {names[later]} hands back",
         ]
         note = f"The backward pass first goes wrong at {names[index]}. Look at: {', '.join(suspects)}."
         return replace(report, first_fault=names[index], notes=(*report.notes, note))
-    slopes = zip(*(jax.device_get(trace.slopes) for trace in traces), strict=True)
-    wrong = [i for i, (manual, auto) in enumerate(slopes) if relative_error(manual, auto, floor) >= TOLERANCE]
-    layer = [*names, "loss"][max([index, *wrong])]
+    pairs = zip([*names, "loss"], *(jax.device_get(trace.dx) for trace in traces), strict=True)
+    wrong = [
+        name for name, manual, auto in pairs if name == names[index] or relative_error(manual, auto, floor) >= TOLERANCE
+    ]
+    # A container comes after its layers, and is wrong whenever one of them is.
+    layer = next(name for name in reversed(wrong) if not any(other.startswith(f"{name}/") for other in wrong))
     return replace(report, first_fault=layer, notes=(*report.notes, f"The backward pass first goes wrong at {layer}."))

@@ -13,6 +13,7 @@ from jaxdigits.gradients.diagnosis import NOT_FINITE
 from jaxdigits.gradients.differences import Prober
 from jaxdigits.gradients.report import GradientReport
 from jaxdigits.gradients.verdict import judge
+from jaxdigits.nn.params import flatten
 
 NEGLIGIBLE = 1e-8  # a gradient this small beside the loss is compared absolutely, since it may be all rounding
 NUDGE = 1e-4
@@ -44,10 +45,7 @@ def as_float64(tree: Tree) -> Tree:
 
 def by_name(tree: Tree) -> dict[str, np.ndarray]:
     """The leaves by their paths, such as "conv1/kernel"."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="/") or "params": np.asarray(leaf) for path, leaf in leaves
-    }
+    return {name or "params": np.asarray(leaf) for name, leaf in flatten(tree).items()}
 
 
 def check_function(loss: Callable[..., Any], gradient: Callable[..., Tree], params: Tree, *args: Any) -> GradientReport:
@@ -55,6 +53,9 @@ def check_function(loss: Callable[..., Any], gradient: Callable[..., Tree], para
 
     Both may be written in NumPy or JAX, and get float64 NumPy arrays. A loss that JAX cannot trace
     is checked by central differences alone.
+
+    >>> jd.check_function(lambda w: (w**3).sum(), lambda w: 3 * w**2, np.array([1.0, -2.0])).ok
+    True
     """
 
     def with_args(function: Callable[..., Any]) -> Callable[[Tree], Any]:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxdigits.gradients.automatic import both_traces
 from jaxdigits.gradients.compare import as_float64, exactly
 from jaxdigits.gradients.diagnosis import relative_error
-from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model, param_shapes
+from jaxdigits.gradients.traces import both_traces
+from jaxdigits.nn.model import Model, abstract_params
 from jaxdigits.nn.objective import cross_entropy, penalty
+from jaxdigits.nn.params import Params, flatten
 
 
 class Gradient(NamedTuple):
@@ -24,7 +24,7 @@ class Gradient(NamedTuple):
         return relative_error(self.manual, self.auto)
 
 
-class Passage(NamedTuple):
+class LayerTrace(NamedTuple):
     """One layer: its output, and the loss's gradients for its input ("dX") and its parameters."""
 
     name: str
@@ -34,22 +34,21 @@ class Passage(NamedTuple):
     gradients: dict[str, Gradient]
 
 
-def explain(model: Model, params: Params, image: np.ndarray, label: int) -> list[Passage]:
+def explain(model: Model, params: Params, image: np.ndarray, label: int) -> list[LayerTrace]:
     """Each layer and then the loss, for one `image` (H, W, C) in evaluation mode, in float64."""
     labels = jax.device_put(np.array([label], np.int32))
     with exactly():
         params = as_float64(params)
         manual, auto = jax.device_get(both_traces(model, params, image[None], labels, None, 0.0))
         value = np.asarray(cross_entropy(manual.values[-1], labels, 0.0) + penalty(model, params))
-    outputs = [*manual.values[1:], value]
-    steps = [
-        (name, layer.formula, layer.backward_formula) for name, layer in zip(model.names, model.layers, strict=True)
-    ]
-    steps.append(("loss", "L = -log softmax(X)[label]", "dX = softmax(X) - onehot(label)"))
-    learned, passages = param_shapes(model), []
-    for index, (name, formula, backward_formula) in enumerate(steps):
-        gradients = {"dX": Gradient(manual.slopes[index][0], auto.slopes[index][0])}
-        for part in learned.get(name, {}):
-            gradients[f"d {part}"] = Gradient(np.asarray(manual.grads[name][part]), np.asarray(auto.grads[name][part]))
-        passages.append(Passage(name, formula, backward_formula, outputs[index][0], gradients))
-    return passages
+    manual_grads, auto_grads, traces = flatten(manual.grads), flatten(auto.grads), []
+    for index, node in enumerate(model.nodes(abstract_params(model))):
+        gradients = {"dX": Gradient(manual.dx[index][0], auto.dx[index][0])}
+        for part in {} if node.ends else flatten(node.params):
+            name = f"{node.name}/{part}".removesuffix("/")
+            if part not in node.layer.statistics:
+                gradients[f"d {part or 'params'}"] = Gradient(manual_grads[name], auto_grads[name])
+        output = manual.values[index + 1][0]
+        traces.append(LayerTrace(node.name, node.layer.formula, node.layer.backward_formula, output, gradients))
+    formulas = "L = -log softmax(X)[label]", "dX = softmax(X) - onehot(label)"
+    return [*traces, LayerTrace("loss", *formulas, value[0], {"dX": Gradient(manual.dx[-1][0], auto.dx[-1][0])})]

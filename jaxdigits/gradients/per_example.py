@@ -1,7 +1,6 @@
 """Each image's own gradient, worked out a chunk of images at a time."""
 
 from collections.abc import Callable
-from copy import replace
 from functools import partial
 from typing import Any
 
@@ -10,29 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdigits.errors import SettingError
-from jaxdigits.nn.forward import check_batch, loss
-from jaxdigits.nn.layer import Params, Weights
-from jaxdigits.nn.linear import Conv
+from jaxdigits.functional import check_batch, loss
 from jaxdigits.nn.model import Model
-from jaxdigits.nn.tuned.plans import FEW_CHANNELS
-from jaxdigits.nn.tuned.rows import fence
+from jaxdigits.nn.params import Params
+from jaxdigits.tuned.single import for_single_images
 
 CHUNK = 16
-
-
-class _PatchConv(Conv):
-    """A convolution as one product with all patches. Winograd's kernel transform only pays over a batch."""
-
-    @property
-    def kind(self) -> str:
-        return "conv"
-
-    def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
-        (height, width, filters), x = self.output_shape(x.shape[1:]), jnp.pad(x, ((0, 0), *self.margins, (0, 0)))
-        rows = fence(jnp.concatenate([fence(x)[:, :, j : j + width] for j in range(self.window[1])], axis=-1))
-        patches = fence(jnp.concatenate([rows[:, i : i + height] for i in range(self.window[0])], axis=-1))
-        y = patches.reshape(-1, patches.shape[-1]) @ params["kernel"].reshape(-1, filters)
-        return self.add_bias(params, y.reshape(-1, height, width, filters))
 
 
 @partial(jax.jit, static_argnames="chunk")
@@ -42,6 +24,9 @@ def per_example_grads(
     """The tree of `params` with a first axis N, for `images` (N, H, W, C) and `labels` (N,) in evaluation mode.
 
     Each includes the L2 terms, so their mean is the gradient of `loss`.
+
+    >>> jd.per_example_grads(model, params, images, labels)["dense1"]["kernel"].shape
+    (4, 784, 10)
     """
     return _each(lambda grads: grads, model, params, images, labels, label_smoothing, chunk)
 
@@ -50,7 +35,11 @@ def per_example_grads(
 def per_example_norms(
     model: Model, params: Params, images: Array, labels: Array, *, label_smoothing: float = 0.0, chunk: int = CHUNK
 ) -> Array:
-    """The L2 norms (N,) of `per_example_grads`, of which only `chunk` are ever in memory."""
+    """The L2 norms (N,) of `per_example_grads`, of which only `chunk` are ever in memory.
+
+    >>> jd.per_example_norms(model, params, images, labels).shape
+    (4,)
+    """
 
     def norm(grads: Params) -> Array:
         return jnp.sqrt(sum(jnp.sum(array**2) for array in jax.tree.leaves(grads)))
@@ -65,11 +54,7 @@ def _each(
     if chunk < 1:
         raise SettingError(f"The chunk must be 1 or more, not {chunk}.")
 
-    layers = [
-        _PatchConv(**vars(layer)) if type(layer) is Conv and shape[-1] > FEW_CHANNELS else layer
-        for layer, shape in zip(model.layers, model.shapes, strict=False)
-    ]
-    model = replace(model, layers=layers)
+    model = for_single_images(model)
 
     def one(example: tuple[Array, Array]) -> Any:
         image, label = example

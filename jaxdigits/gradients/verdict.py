@@ -7,7 +7,7 @@ from jaxdigits.gradients.differences import Prober, directions
 from jaxdigits.gradients.report import Row
 
 TOLERANCE = 1e-5
-MOST_ENTRIES = 256  # probed one by one in each array when there is no automatic gradient
+MAX_ENTRIES = 256  # probed one by one in each array when there is no automatic gradient
 
 
 def judge(
@@ -18,7 +18,7 @@ def judge(
     usable = manual.shape == point.shape and np.isfinite(manual).all()
     claims = {"manual": manual if usable else np.zeros_like(point)} | ({} if auto is None else {"auto": auto})
     if auto is None:
-        entries = np.sort(rng.permutation(point.size)[:MOST_ENTRIES])
+        entries = np.sort(rng.permutation(point.size)[:MAX_ENTRIES])
     else:
         entries = np.unique([np.abs(claims["manual"] - auto).argmax(), np.abs(auto).argmax(), rng.integers(point.size)])
     slopes, errors = _probe(claims, entries, prober, rng)

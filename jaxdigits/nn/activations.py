@@ -1,10 +1,13 @@
 """Activation functions. Each acts on single elements, so X, Y, dX and dY have one shape."""
 
+import math
+
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxdigits.nn.layer import Layer, Weights
+from jaxdigits.nn.layer import Layer
+from jaxdigits.nn.params import Weights
 
 
 class ReLU(Layer):
@@ -12,6 +15,7 @@ class ReLU(Layer):
 
     formula = "Y = max(X, 0)"
     backward_formula = "dX = dY ⊙ [X > 0]"
+    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = max(X, 0)"""
@@ -27,6 +31,7 @@ class Sigmoid(Layer):
 
     formula = "Y = 1 / (1 + exp(-X))"
     backward_formula = "dX = dY ⊙ Y ⊙ (1 - Y)"
+    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = 1 / (1 + exp(-X))"""
@@ -43,6 +48,7 @@ class Tanh(Layer):
 
     formula = "Y = tanh(X)"
     backward_formula = "dX = dY ⊙ (1 - Y²)"
+    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = tanh(X)"""
@@ -54,4 +60,20 @@ class Tanh(Layer):
         return dy * (1 - y**2), {}
 
 
-ACTIVATIONS: dict[str, type[Layer]] = {"relu": ReLU, "sigmoid": Sigmoid, "tanh": Tanh}
+class GELU(Layer):
+    """The Gaussian error linear unit, exactly, on X of any shape (N, ...). Φ and φ are the normal distribution's."""
+
+    formula = "Y = X Φ(X)"
+    backward_formula = "dX = dY ⊙ (Φ(X) + X φ(X))"
+    mixes_examples = False
+
+    def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
+        """Y = X Φ(X), with Φ(X) = (1 + erf(X / √2)) / 2"""
+        return x * (1 + lax.erf(x / math.sqrt(2))) / 2
+
+    def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
+        """dX = dY ⊙ (Φ(X) + X φ(X)), with φ(X) = exp(-X² / 2) / √(2π)"""
+        return dy * ((1 + lax.erf(x / math.sqrt(2))) / 2 + x * jnp.exp(-(x**2) / 2) / math.sqrt(2 * math.pi)), {}
+
+
+ACTIVATIONS: dict[str, type[Layer]] = {"relu": ReLU, "sigmoid": Sigmoid, "tanh": Tanh, "gelu": GELU}

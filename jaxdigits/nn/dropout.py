@@ -5,8 +5,9 @@ from numbers import Real
 import jax.numpy as jnp
 from jax import Array
 
-from jaxdigits.nn.layer import Layer, Shape, Weights
+from jaxdigits.nn.layer import Layer, Shape
 from jaxdigits.nn.noise import positions, uniform_at
+from jaxdigits.nn.params import Weights
 
 
 class Dropout(Layer):
@@ -16,6 +17,7 @@ class Dropout(Layer):
     traced = ("rate",)
     formula = "Y = X ⊙ M / (1 - p)"
     backward_formula = "dX = dY ⊙ M / (1 - p)"
+    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         if isinstance(self.rate, Real) and not 0 <= self.rate < 1:

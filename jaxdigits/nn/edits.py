@@ -1,23 +1,40 @@
 """Variants of a model. Given None, each returns the model as it is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import replace
+
+import jax
 
 from jaxdigits.errors import InputError, SettingError, check_choice
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU
 from jaxdigits.nn.dropout import Dropout
+from jaxdigits.nn.layer import Layer
 from jaxdigits.nn.linear import Dense, Linear
 from jaxdigits.nn.model import Model
+from jaxdigits.nn.tree import Node
+
+
+def map_layers(model: Model, change: Callable[[Node], Layer]) -> Model:
+    """Replace each layer that is no container, at any depth."""
+    nodes = (node for node in model.nodes() if not node.ends)
+    layers = jax.tree.map(
+        lambda _: change(next(nodes)), model.layers, is_leaf=lambda x: isinstance(x, Layer) and not x.branches
+    )
+    return replace(model, layers=layers)
+
+
+def output_layer(model: Model) -> Node:
+    """The last layer that is no container."""
+    return [node for node in model.nodes() if not node.ends][-1]
 
 
 def with_classes(model: Model, classes: int | None) -> Model:
     """Resize the last layer."""
     if classes is None or classes == model.classes:
         return model
-    *body, head = model.layers
-    if not isinstance(head, Dense):
+    if not isinstance(head := (last := output_layer(model)).layer, Dense):
         raise InputError(f"The model has {model.classes} outputs, but the data has {classes} classes.")
-    return replace(model, layers=[*body, replace(head, units=classes)])
+    return map_layers(model, lambda node: replace(head, units=classes) if node.path == last.path else node.layer)
 
 
 def with_hidden(model: Model, sizes: Sequence[int] | None) -> Model:
@@ -35,31 +52,32 @@ def with_hidden(model: Model, sizes: Sequence[int] | None) -> Model:
 
 
 def with_activation(model: Model, name: str | None) -> Model:
-    """Use "relu", "sigmoid" or "tanh" throughout."""
+    """Use "relu", "sigmoid", "tanh" or "gelu" throughout."""
     if name is None:
         return model
     check_choice("activation", name, ACTIVATIONS)
-    layers = [ACTIVATIONS[name]() if type(layer) in ACTIVATIONS.values() else layer for layer in model.layers]
-    return replace(model, layers=layers)
+    return map_layers(
+        model, lambda node: ACTIVATIONS[name]() if type(node.layer) in ACTIVATIONS.values() else node.layer
+    )
 
 
 def with_dropout(model: Model, rate: float | None) -> Model:
     """Set the rate of every dropout layer."""
     if rate is None:
         return model
-    if not any(isinstance(layer, Dropout) for layer in model.layers):
+    if not model.has(Dropout):
         raise SettingError("The model has no dropout layer whose rate could be set.")
-    layers = [replace(layer, rate=float(rate)) if isinstance(layer, Dropout) else layer for layer in model.layers]
-    return replace(model, layers=layers)
+    return map_layers(model, lambda n: replace(n.layer, rate=float(rate)) if isinstance(n.layer, Dropout) else n.layer)
 
 
 def with_l2(model: Model, l2: float | None) -> Model:
     """Set `l2` on the layers that have an L2 term, or on every kernel if none has."""
     if l2 is None:
         return model
-    everywhere = all(layer.l2 is None for layer in model.layers if isinstance(layer, Linear))
-    layers = [
-        replace(layer, l2=float(l2)) if isinstance(layer, Linear) and (everywhere or layer.l2 is not None) else layer
-        for layer in model.layers
-    ]
-    return replace(model, layers=layers)
+    everywhere = all(node.layer.l2 is None for node in model.nodes() if isinstance(node.layer, Linear))
+
+    def change(node: Node) -> Layer:
+        chosen = isinstance(node.layer, Linear) and (everywhere or node.layer.l2 is not None)
+        return replace(node.layer, l2=float(l2)) if chosen else node.layer  # type: ignore[call-arg]
+
+    return map_layers(model, change)

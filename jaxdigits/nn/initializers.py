@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.errors import SettingError
-from jaxdigits.nn.layer import Shape, Weights
+from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.noise import uniform
+from jaxdigits.nn.params import Weights
 
 # With zero biases a blank background sits exactly on ReLU's kink, where rounding decides the gradient.
 SMALL_BIAS = (0.001, 0.01)

@@ -1,7 +1,7 @@
-"""What every layer is: an immutable description, with its mathematics as pure methods."""
+"""The base class of all layers. A layer holds settings and mathematics, and never any parameters."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -9,14 +9,13 @@ import jax
 from jax import Array
 
 from jaxdigits.errors import InputError
+from jaxdigits.nn.params import Weights
 
 type Shape = tuple[int, ...]
-type Weights = dict[str, Array]
-type Params = dict[str, Weights]
 
 
 @dataclass_transform(frozen_default=True)
-class Description:
+class PyTreeNode:
     """Every subclass is a frozen dataclass and a pytree.
 
     The fields named in `traced` are its children, which `jit` and `vmap` trace. The rest are static.
@@ -25,8 +24,14 @@ class Description:
     traced: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(frozen=True)(cls)
+        dataclasses.dataclass(frozen=True, repr=False)(cls)
         jax.tree_util.register_pytree_node_class(cls)
+
+    def __repr__(self) -> str:
+        """The class and the settings that differ from their defaults."""
+        fields = sorted(dataclasses.fields(self), key=lambda field: field.kw_only is True)  # type: ignore[arg-type]
+        given = [f"{f.name}={value!r}" for f in fields if repr(value := getattr(self, f.name)) != repr(f.default)]
+        return f"{type(self).__name__}({', '.join(given)})"
 
     def tree_flatten(self) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
         static = tuple(item for item in vars(self).items() if item[0] not in self.traced)
@@ -39,27 +44,42 @@ class Description:
         return self
 
 
-class Layer(Description):
+class Layer(PyTreeNode):
     """Subclass this for a layer of your own: annotate its settings and write `forward` and `backward`.
 
     `shape` is the shape of one example, and `x`, `dy` and `dx` have a batch axis before it.
     `key` is the layer's own random key in training mode, and None in evaluation mode.
+
+    Set `mixes_examples = False` if each example's output depends on that example alone. A large batch can then run
+    in blocks, which is faster on a CPU. `statistics` names the parameters that `measure` finds, not training.
     """
 
     formula: ClassVar[str] = ""
     backward_formula: ClassVar[str] = ""
+    mixes_examples: ClassVar[bool] = True
+    statistics: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "forward" in vars(cls) and "mixes_examples" not in vars(cls):  # a parent's promise was for its own forward
+            cls.mixes_examples = True
 
     @property
     def kind(self) -> str:
         """The stem of the layer's name in a model: the second of kind "conv" is "conv2"."""
         return type(self).__name__.lower()
 
+    @property
+    def branches(self) -> Sequence[Sequence[Layer]]:
+        """For a container, the sequences of layers within it. Each takes its input, and their outputs are added."""
+        return ()
+
     def output_shape(self, shape: Shape) -> Shape:
         """The shape of one output. Raise `ValueError` if the input or a setting does not fit."""
         return shape
 
     def init(self, key: Array, shape: Shape, scheme: str) -> Weights:
-        """Fresh parameters by name. `scheme` is the one given to `jaxdigits.init`."""
+        """Fresh parameters, as any pytree. `scheme` is the one given to `jaxdigits.init`."""
         return {}
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
@@ -67,7 +87,7 @@ class Layer(Description):
         raise InputError(f"{type(self).__name__} has no forward method.")
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
-        """Given dy = ∂L/∂y, return ∂L/∂x and ∂L/∂params."""
+        """Given dy = ∂L/∂y, return ∂L/∂x and ∂L/∂params. The statistics may be left out."""
         raise InputError(f"{type(self).__name__} has no backward method, which manual gradients need.")
 
     def penalty(self, params: Weights) -> Array | float:
@@ -77,6 +97,14 @@ class Layer(Description):
     def penalty_backward(self, params: Weights) -> Weights:
         """The gradient of `penalty`, for the parameters that it involves."""
         return {}
+
+    def measure(self, params: Weights, x: Array) -> dict[str, Array]:
+        """The layer's `statistics` for one batch."""
+        raise InputError(f"{type(self).__name__} declares statistics, but has no measure method.")
+
+    def combine(self, measured: dict[str, Array]) -> dict[str, Array]:
+        """The statistics of all batches, from each one's along the first axis. By default, their mean."""
+        return jax.tree.map(lambda each: each.mean(axis=0), measured)
 
 
 def check_sizes(**sizes: object) -> None:

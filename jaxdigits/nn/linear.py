@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdigits.nn.initializers import draw
-from jaxdigits.nn.layer import Layer, Shape, Weights, check_image, check_sizes
+from jaxdigits.nn.layer import Layer, Shape, check_image, check_sizes
+from jaxdigits.nn.params import Weights
 
 type Padding = tuple[tuple[int, int], tuple[int, int]]
 
@@ -45,6 +46,7 @@ class Dense(Linear):
     units: int
     formula = "Y = X W + b"
     backward_formula = "dX = dY Wᵀ, dW = Xᵀ dY, db = Σ dY"
+    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         check_sizes(units=self.units)
@@ -68,7 +70,7 @@ class Dense(Linear):
 
 
 class Conv(Linear):
-    """A convolution of stride 1, whose `size` is one number or (height, width).
+    """A convolution, whose `size` is one number or (height, width). "same" padding gives ⌈H / stride⌉ rows.
 
     X is (N, H, W, C), the kernel K is (height, width, C, filters), b is (filters,).
     """
@@ -76,26 +78,31 @@ class Conv(Linear):
     filters: int
     size: int | tuple[int, int] = 3
     padding: Literal["valid", "same"] = "valid"
+    stride: int = 1
     formula = "Y = pad(X) ⋆ K + b"
     backward_formula = "dX = pad(dY) ⋆ flip(K)ᵀ, dK = pad(X) ⋆ dY, db = Σ dY"
+    mixes_examples = False
 
     @property
     def window(self) -> tuple[int, int]:
         return self.size if isinstance(self.size, tuple) else (self.size, self.size)
 
-    @property
-    def margins(self) -> Padding:
-        """The zeros (above, below) and (left, right) of the input."""
-        height, width = self.window if self.padding == "same" else (1, 1)
-        return ((height - 1) // 2, height // 2), ((width - 1) // 2, width // 2)
+    def margins(self, shape: Shape) -> Padding:
+        """The zeros (above, below) and (left, right) of an input of `shape`. An odd one goes after, as in `lax`."""
+        rows, columns = (
+            max(size - 1 - (side - 1) % self.stride, 0) * (self.padding == "same")
+            for side, size in zip(shape[:2], self.window, strict=True)
+        )
+        return (rows // 2, rows - rows // 2), (columns // 2, columns - columns // 2)
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(shape)
         height, width = self.window
-        check_sizes(filters=self.filters, height=height, width=width)
+        check_sizes(filters=self.filters, height=height, width=width, stride=self.stride)
         if self.padding not in ("valid", "same"):
             raise ValueError(f"padding must be 'valid' or 'same', not {self.padding!r}")
-        height, width = (shape[axis] + sum(self.margins[axis]) - self.window[axis] + 1 for axis in (0, 1))
+        margins = self.margins(shape)
+        height, width = ((shape[axis] + sum(margins[axis]) - self.window[axis]) // self.stride + 1 for axis in (0, 1))
         if min(height, width) < 1:
             raise ValueError("the kernel is larger than the input, so use a smaller one or padding='same'")
         return super().output_shape((height, width, self.filters))
@@ -104,24 +111,27 @@ class Conv(Linear):
         return draw(key, (*self.window, shape[-1], self.filters), scheme, self.bias)
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
-        """Y[n,h,w,f] = Σ_ijc pad(X)[n,h+i,w+j,c] K[i,j,c,f] + b[f]"""
-        layout = ("NHWC", "HWIO", "NHWC")
-        y = lax.conv_general_dilated(x, params["kernel"], (1, 1), self.margins, dimension_numbers=layout)
+        """Y[n,h,w,f] = Σ_ijc pad(X)[n, s·h + i, s·w + j, c] K[i,j,c,f] + b[f], for the stride s"""
+        strides, layout = (self.stride, self.stride), ("NHWC", "HWIO", "NHWC")
+        y = lax.conv_general_dilated(x, params["kernel"], strides, self.margins(x.shape[1:]), dimension_numbers=layout)
         return self.add_bias(params, y)
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
-        """dK[i,j,c,f] = Σ_nhw pad(X)[n,h+i,w+j,c] dY[n,h,w,f],  db[f] = Σ_nhw dY[n,h,w,f]
+        """dK[i,j,c,f] = Σ_nhw pad(X)[n, s·h + i, s·w + j, c] dY[n,h,w,f],  db[f] = Σ_nhw dY[n,h,w,f]
 
-        dX[n,h,w,c] = Σ_ijf pad'(dY)[n,h+i,w+j,f] flip(K)[i,j,c,f], where flip reverses i and j,
-        and pad' adds on each side the kernel's size less one, less what pad added there.
+        dX[n,h,w,c] = Σ_ijf pad'(D)[n,h+i,w+j,f] flip(K)[i,j,c,f], where flip reverses i and j. D is the dY of
+        stride 1, which is zero at the outputs that the stride skips. pad' adds on each side the kernel's size
+        less one, less what pad added there.
         """
-        (height, width), ((above, below), (left, right)) = self.window, self.margins
-        rest = ((height - 1 - above, height - 1 - below), (width - 1 - left, width - 1 - right))
-        grads = {"kernel": jnp.einsum("nhwijc,nhwf->ijcf", windows(x, self.window, self.margins), dy)}
+        (height, width), s = self.window, self.stride
+        (above, below), (left, right) = margins = self.margins(x.shape[1:])
+        patches = windows(x, self.window, margins)
+        grads = {"kernel": jnp.einsum("nhwijc,nhwf->ijcf", patches[:, ::s, ::s], dy)}
         if self.bias:
             grads["bias"] = dy.sum(axis=(0, 1, 2))
-        flipped = params["kernel"][::-1, ::-1]
-        return jnp.einsum("nhwijf,ijcf->nhwc", windows(dy, self.window, rest), flipped), grads
+        d = jnp.zeros_like(dy, shape=(*patches.shape[:3], self.filters)).at[:, ::s, ::s].set(dy)
+        rest = ((height - 1 - above, height - 1 - below), (width - 1 - left, width - 1 - right))
+        return jnp.einsum("nhwijf,ijcf->nhwc", windows(d, self.window, rest), params["kernel"][::-1, ::-1]), grads
 
 
 def windows(x: Array, size: tuple[int, int], margins: Padding) -> Array:

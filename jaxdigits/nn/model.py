@@ -1,29 +1,38 @@
 """A model is data: an input shape and a sequence of layers. This is its plain forward pass."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.errors import InputError, check_choice
-from jaxdigits.nn.layer import Description, Layer, Params, Shape, Weights, check_sizes
-from jaxdigits.nn.linear import Conv
-from jaxdigits.nn.normalization import BatchNorm
+from jaxdigits.nn.containers import Sequential
+from jaxdigits.nn.layer import Layer, PyTreeNode, Shape, check_sizes
+from jaxdigits.nn.params import Params, flatten
+from jaxdigits.nn.tree import Node, forward_pass, walk
 
 PRECISIONS = ("float32", "bfloat16")
 
 
-class Model(Description):
+class Model(PyTreeNode):
     """Layers applied in order to images of `input_shape` (height, width, channels).
 
     The last layer gives one logit for each class. A model is a pytree whose leaves are its
     L2 and dropout rates, so it passes through `jit` like any other argument.
     With `precision="bfloat16"`, products are taken in bfloat16. Parameters and logits stay float32.
+
+    >>> print(jd.Model((8, 8, 1), [jd.Conv(4), jd.Residual([jd.ReLU()]), jd.Flatten(), jd.Dense(10)]))
+    layer            type                output  parameters
+    input                                 8x8x1
+    conv1            Conv(filters=4)      6x6x4          40
+    residual1/relu1  ReLU()               6x6x4
+    residual1        Residual(1 layers)   6x6x4
+    flatten1         Flatten()              144
+    dense1           Dense(units=10)         10       1,450
+    total                                             1,490
     """
 
     input_shape: Shape
@@ -38,66 +47,48 @@ class Model(Description):
             check_sizes(**dict(zip(("height", "width", "channels"), self.input_shape, strict=True)))
         except ValueError:
             raise InputError(f"The input shape must be (height, width, channels), not {self.input_shape}.") from None
-        for layer in self.layers:
-            if not isinstance(layer, Layer):
-                raise InputError(f"{layer!r} is not a layer. Pass instances, such as ReLU().")
         if len(self.shapes[-1]) != 1:
             raise InputError(f"The model ends in shape {self.shapes[-1]}. End it with Flatten() and Dense(classes).")
 
+    def __repr__(self) -> str:
+        return f"Model({_dimensions(self.input_shape)} to {self.classes} classes, {len(self.names)} layers)"
+
+    def __str__(self) -> str:
+        rows = [("layer", "type", "output", "parameters"), ("input", "", _dimensions(self.input_shape), "")]
+        for node in self.nodes(abstract_params(self)):
+            count = 0 if node.ends else sum(array.size for array in jax.tree.leaves(node.params))
+            rows.append((node.name, repr(node.layer), _dimensions(node.output_shape), f"{count:,}" if count else ""))
+        rows.append(("total", "", "", f"{count_params(self):,}"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        line = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<>>", widths, strict=True))
+        return "\n".join(line.format(*row).rstrip() for row in rows)
+
+    def nodes(self, params: Params | None = None, key: Array | None = None) -> list[Node]:
+        """Every layer in the order in which it runs, those within containers too."""
+        return walk([self.layers], self.input_shape, params or {}, key)[0]
+
     @property
     def names(self) -> list[str]:
-        """Each layer's name, which is also its key in the parameters: "conv1", "relu1", "conv2", ..."""
-        seen: Counter[str] = Counter()
-        names = []
-        for layer in self.layers:
-            seen[layer.kind] += 1
-            names.append(f"{layer.kind}{seen[layer.kind]}")
-        return names
+        """Each layer's path, which also leads to its parameters: "conv1", "residual1/conv1", "residual1", ..."""
+        return [node.name for node in self.nodes()]
 
     @property
     def shapes(self) -> list[Shape]:
-        """The shape of one example at the input and after each layer."""
-        shapes = [self.input_shape]
-        for name, layer in zip(self.names, self.layers, strict=True):
-            try:
-                shapes.append(tuple(layer.output_shape(shapes[-1])))
-            except ValueError as error:
-                raise InputError(f"Layer {name}, whose input has shape {shapes[-1]}: {error}.") from None
-        return shapes
+        """The shape of one example at the input, and after each of the `names`."""
+        return [self.input_shape, *(node.output_shape for node in self.nodes())]
 
     @property
     def classes(self) -> int:
         return self.shapes[-1][0]
 
     @property
-    def convolves(self) -> bool:
-        return any(isinstance(layer, Conv) for layer in self.layers)
+    def statistics(self) -> list[str]:
+        """The names of the arrays that `update_statistics` measures, such as "norm1/mean"."""
+        return [f"{node.name}/{name}" for node in self.nodes() for name in node.layer.statistics]
 
-    @property
-    def normalizes(self) -> bool:
-        """Whether evaluation needs `update_statistics` first."""
-        return any(isinstance(layer, BatchNorm) for layer in self.layers)
-
-
-class Stage(NamedTuple):
-    """One layer of a model with all that it needs to run."""
-
-    name: str
-    layer: Layer
-    params: Weights
-    key: Array | None
-
-    def forward(self, x: Array) -> Array:
-        return self.layer.forward(self.params, x, self.key)
-
-
-def stages(model: Model, params: Params, key: Array | None) -> list[Stage]:
-    """The layers in order, each with its parameters and its own key."""
-    keys = None if key is None else jax.random.split(key, len(model.layers))
-    return [
-        Stage(name, layer, params.get(name, {}), None if keys is None else keys[index])
-        for index, (name, layer) in enumerate(zip(model.names, model.layers, strict=True))
-    ]
+    def has(self, kind: type[Layer]) -> bool:
+        """Whether any layer, at any depth, is of that class."""
+        return any(isinstance(node.layer, kind) for node in self.nodes())
 
 
 def as_float(images: Array, params: Params) -> Array:
@@ -114,32 +105,48 @@ def in_precision(model: Model, params: Params) -> Params:
 def activations(model: Model, params: Params, images: Array, key: Array | None) -> list[Array]:
     """The plain forward pass: the input, then every layer's output. The last is the logits."""
     lowered = in_precision(model, params)
-    values = [as_float(images, lowered)]
-    for stage, shape in zip(stages(model, lowered, key), model.shapes[1:], strict=True):
-        values.append(stage.forward(values[-1]).astype(values[0].dtype))
-        if values[-1].shape[1:] != shape:
-            raise InputError(f"Layer {stage.name} gave shape {values[-1].shape[1:]}, but its output_shape is {shape}.")
-    return [*values[:-1], as_float(values[-1], params)]
+    *values, logits = forward_pass(model.nodes(lowered, key), as_float(images, lowered))
+    return [*values, as_float(logits, params)]
 
 
 @partial(jax.jit, static_argnames="scheme")
 def init(model: Model, key: Array, scheme: str = "he") -> Params:
-    """Fresh float32 parameters, as `params[layer name][array name]`.
+    """Fresh float32 parameters, as `params[layer name][array name]`, with one more level for each container.
 
     Kernels are (inputs, units) or (height, width, channels, filters), and biases (units,) or (filters,).
     `scheme` is "he" or "glorot" (uniform kernels, small positive biases), or "uniform:LOW,HIGH"
     for kernels and biases alike.
+
+    >>> jd.init(jd.get_model("resnet"), jax.random.key(0))["residual1"]["conv1"]["kernel"].shape
+    (3, 3, 16, 16)
     """
-    layers = zip(model.names, model.layers, model.shapes, jax.random.split(key, len(model.layers)), strict=False)
-    params = {name: layer.init(key, shape, scheme) for name, layer, shape, key in layers}
-    return {name: weights for name, weights in params.items() if weights}
+    return Sequential(model.layers).init(key, model.input_shape, scheme)
 
 
-def param_shapes(model: Model) -> dict[str, dict[str, Shape]]:
-    """The shape of every array that `init` would make."""
-    shapes = jax.eval_shape(lambda: init(model, jax.random.key(0)))
-    return {name: {part: array.shape for part, array in weights.items()} for name, weights in shapes.items()}
+def abstract_params(model: Model) -> Params:
+    """The tree that `init` would give, with a shape and a dtype in place of each array."""
+    return jax.eval_shape(lambda: init(model, jax.random.key(0)))
 
 
 def count_params(model: Model) -> int:
-    return sum(math.prod(shape) for weights in param_shapes(model).values() for shape in weights.values())
+    return sum(math.prod(array.shape) for array in jax.tree.leaves(abstract_params(model)))
+
+
+def statistics_in(model: Model, params: Params) -> dict[str, Array]:
+    """The leaves of `params` that are statistics, by name."""
+    declared = model.statistics
+    return {name: x for name, x in flatten(params).items() if any(f"{name}/".startswith(f"{s}/") for s in declared)}
+
+
+def check_params(model: Model, params: Params) -> None:
+    """Raise `InputError` unless `params` has every array that `init` would give, in its shape."""
+    given = flatten(params)
+    for name, wanted in flatten(abstract_params(model)).items():
+        if name not in given or jnp.shape(given[name]) != wanted.shape:
+            layer, _, part = name.rpartition("/")
+            found = f"has shape {jnp.shape(given[name])}" if name in given else "is missing"
+            raise InputError(f"Layer {layer or part} needs a {part} of shape {wanted.shape}, but it {found}.")
+
+
+def _dimensions(shape: Shape) -> str:
+    return "x".join(map(str, shape))

@@ -20,12 +20,17 @@ def positions(shape: Shape) -> Array:
 
 
 def uniform_at(key: Array, position: Array) -> Array:
-    """A float32 in [0, 1) for each uint32 position. `key` must come from `split` or `fold_in`."""
-    words = jax.random.key_data(key)
-    bits = position * np.uint32(0x9E3779B9) + words[0]
-    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + words[-1]  # MurmurHash3's multipliers
-    bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
+    """A float32 in [0, 1) for each uint32 position."""
+    first, *_, last = jax.random.key_data(key)
+    first = _hash(first, last)  # so that keys such as 0 and 1, which differ in one bit, are unrelated
+    bits = _hash(position * np.uint32(0x9E3779B9) + first, _hash(last, first))
     return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24
+
+
+def _hash(bits: Array, salt: Array) -> Array:
+    """With MurmurHash3's multipliers."""
+    bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B) + salt
+    return (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
 
 
 def uniform(key: Array, shape: Shape, low: float = 0.0, high: float = 1.0) -> Array:

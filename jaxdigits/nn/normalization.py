@@ -1,19 +1,30 @@
-"""The layers that bring values to mean 0 and variance 1: within an image, or across a batch."""
+"""The layers that bring values to mean 0 and variance 1. They differ in the axes that they take the moments over."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxdigits.errors import InputError
-from jaxdigits.nn.layer import Layer, Shape, Weights
+from jaxdigits.nn.layer import Layer, Shape, check_sizes
+from jaxdigits.nn.params import Weights
 
-STATISTICS = ("mean", "variance")
+
+def moments(x: Array, axes: Shape, average: Callable[..., Array] = jnp.mean) -> tuple[Array, Array]:
+    """The mean μ and the variance over `axes`, which are kept with length 1.
+
+    The variance is mean((X - c)²) - (μ - c)² for any constant c. With μ's value for c, that is exact in float32.
+    """
+    mean = average(x, axes, keepdims=True)
+    centre = lax.stop_gradient(mean)
+    return mean, average((x - centre) ** 2, axes, keepdims=True) - (mean - centre) ** 2
 
 
 def standardize(x: Array, axes: Shape, epsilon: float) -> tuple[Array, Array]:
     """Z = (X - μ) / s and s = √(variance + ε), with the moments taken over `axes`."""
-    centred = x - x.mean(axes, keepdims=True)
-    spread = jnp.sqrt((centred**2).mean(axes, keepdims=True) + epsilon)
-    return centred / spread, spread
+    mean, variance = moments(x, axes)
+    spread = jnp.sqrt(variance + epsilon)
+    return (x - mean) / spread, spread
 
 
 def standardize_backward(z: Array, spread: Array, dz: Array, axes: Shape) -> Array:
@@ -27,6 +38,7 @@ class Standardize(Layer):
     epsilon: float = 1e-4
     formula = "Y = (X - μ) / s, for each image"
     backward_formula = "dX = (dY - mean(dY) - Y mean(dY ⊙ Y)) / s"
+    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = (X - μ) / s, over all axes but the first"""
@@ -38,8 +50,74 @@ class Standardize(Layer):
         return standardize_backward(*standardize(x, axes, self.epsilon), dy, axes), {}
 
 
-class BatchNorm(Layer):
-    """Standardise each channel, then apply a learned scale g and shift b. X is (N, ..., C); g and b are (C,).
+class Normalization(Layer):
+    """Standardised values Z (N, ..., C), with a learned scale g (C,) and shift b (C,) for each channel."""
+
+    def init(self, key: Array, shape: Shape, scheme: str) -> Weights:
+        return {"scale": jnp.ones(shape[-1], jnp.float32), "bias": jnp.full(shape[-1], 0.01, jnp.float32)}
+
+    def affine(self, params: Weights, z: Array) -> Array:
+        """Y = g ⊙ Z + b"""
+        return lax.broadcast_to_rank(params["scale"], z.ndim) * z + lax.broadcast_to_rank(params["bias"], z.ndim)
+
+    def affine_backward(self, params: Weights, z: Array, dy: Array) -> tuple[Array, Weights]:
+        """dZ = g ⊙ dY,  dg = Σ dY ⊙ Z,  db = Σ dY, with the sums over all axes but the last"""
+        others = tuple(range(z.ndim - 1))
+        dz = lax.broadcast_to_rank(params["scale"], z.ndim) * dy
+        return dz, {"scale": (dy * z).sum(others), "bias": dy.sum(others)}
+
+
+class LayerNorm(Normalization):
+    """Standardise the channels at each position of X (N, ..., C), then scale and shift each channel."""
+
+    epsilon: float = 1e-5
+    formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each position"
+    backward_formula = "dX = (dZ - mean(dZ) - Z mean(dZ ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
+    mixes_examples = False
+
+    def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
+        """Y = g ⊙ Z + b, with the moments over the last axis"""
+        return self.affine(params, standardize(x, (-1,), self.epsilon)[0])
+
+    def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
+        """dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s, with dZ = g ⊙ dY"""
+        z, spread = standardize(x, (-1,), self.epsilon)
+        dz, grads = self.affine_backward(params, z, dy)
+        return standardize_backward(z, spread, dz, (-1,)), grads
+
+
+class GroupNorm(Normalization):
+    """Standardise each of `groups` runs of channels within each example of X (N, ..., C), then scale and shift."""
+
+    groups: int
+    epsilon: float = 1e-5
+    formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each group"
+    backward_formula = "dX = (dZ - mean(dZ) - Z mean(dZ ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
+    mixes_examples = False
+
+    def output_shape(self, shape: Shape) -> Shape:
+        check_sizes(groups=self.groups)
+        if shape[-1] % self.groups:
+            raise ValueError(f"its {shape[-1]} channels do not divide into {self.groups} groups")
+        return shape
+
+    def grouped(self, x: Array) -> Array:
+        """(N, positions, groups, channels of a group)"""
+        return x.reshape(x.shape[0], -1, self.groups, x.shape[-1] // self.groups)
+
+    def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
+        """Y = g ⊙ Z + b, with the moments over the positions and the channels of a group"""
+        return self.affine(params, standardize(self.grouped(x), (1, 3), self.epsilon)[0].reshape(x.shape))
+
+    def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
+        """dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s, with dZ = g ⊙ dY"""
+        z, spread = standardize(self.grouped(x), (1, 3), self.epsilon)
+        dz, grads = self.affine_backward(params, z.reshape(x.shape), dy)
+        return standardize_backward(z, spread, self.grouped(dz), (1, 3)).reshape(x.shape), grads
+
+
+class BatchNorm(Normalization):
+    """Standardise each channel of X (N, ..., C) over the batch, then scale and shift it.
 
     Training uses the batch's moments. Evaluation uses the "mean" and "variance" that
     `update_statistics` adds to the parameters. They are constants, and get no gradient.
@@ -48,44 +126,47 @@ class BatchNorm(Layer):
     epsilon: float = 1e-5
     formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each channel"
     backward_formula = "dX = g (dY - mean(dY) - Z mean(dY ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
+    mixes_examples = True
+    statistics = ("mean", "variance")
 
     @property
     def kind(self) -> str:
         return "norm"
 
-    def init(self, key: Array, shape: Shape, scheme: str) -> Weights:
-        return {"scale": jnp.ones(shape[-1], jnp.float32), "bias": jnp.full(shape[-1], 0.01, jnp.float32)}
+    def measure(self, params: Weights, x: Array) -> dict[str, Array]:
+        mean, variance = moments(x.reshape(-1, x.shape[-1]), (0,))
+        return {"mean": mean[0], "variance": variance[0]}
 
-    def check_statistics(self, params: Weights) -> None:
+    def combine(self, measured: dict[str, Array]) -> dict[str, Array]:
+        """The variance of all batches is that within them plus that between them."""
+        mean, between = moments(measured["mean"], (0,))
+        return {"mean": mean[0], "variance": measured["variance"].mean(axis=0) + between[0]}
+
+    def stored_moments(self, params: Weights) -> tuple[Array, Array]:
+        """The mean and the variance (C,) to evaluate with."""
         if "mean" not in params:
             raise InputError(
                 "BatchNorm has no statistics to evaluate with. Pass key=... for training mode, "
                 "or first call params = jaxdigits.update_statistics(model, params, images)."
             )
+        return lax.stop_gradient((params["mean"], params["variance"]))
 
     def standardized(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, Array]:
         """Z as (values, C), and s as (1, C)."""
         x = x.reshape(-1, x.shape[-1])
         if key is not None:
             return standardize(x, (0,), self.epsilon)
-        self.check_statistics(params)
-        mean, variance = (lax.stop_gradient(params[name][None]) for name in STATISTICS)
-        spread = jnp.sqrt(variance + self.epsilon)
-        return (x - mean) / spread, spread
+        mean, variance = self.stored_moments(params)
+        spread = jnp.sqrt(variance[None] + self.epsilon)
+        return (x - mean[None]) / spread, spread
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = g ⊙ Z + b"""
-        z, _ = self.standardized(params, x, key)
-        return (params["scale"][None] * z + params["bias"][None]).reshape(x.shape)
+        return self.affine(params, self.standardized(params, x, key)[0]).reshape(x.shape)
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
-        """dg = Σ dY ⊙ Z,  db = Σ dY,  dZ = g ⊙ dY
-
-        In training, dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s. In evaluation, dX = dZ / s.
-        """
+        """In training, dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s. In evaluation, dX = dZ / s. dZ = g ⊙ dY"""
         z, spread = self.standardized(params, x, key)
-        dy = dy.reshape(z.shape)
-        dz = params["scale"][None] * dy
+        dz, grads = self.affine_backward(params, z, dy.reshape(z.shape))
         dx = dz / spread if key is None else standardize_backward(z, spread, dz, (0,))
-        grads = {name: jnp.zeros_like(params[name]) for name in STATISTICS if name in params}
-        return dx.reshape(x.shape), grads | {"scale": (dy * z).sum(axis=0), "bias": dy.sum(axis=0)}
+        return dx.reshape(x.shape), grads

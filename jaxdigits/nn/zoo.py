@@ -5,15 +5,19 @@ from typing import NamedTuple
 
 from jaxdigits.errors import check_choice
 from jaxdigits.nn.activations import ACTIVATIONS, ReLU
+from jaxdigits.nn.containers import Residual, Sequential
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.edits import with_activation, with_classes, with_hidden
 from jaxdigits.nn.layer import Layer, Shape
 from jaxdigits.nn.linear import Conv, Dense
 from jaxdigits.nn.model import Model
-from jaxdigits.nn.normalization import BatchNorm, Standardize
-from jaxdigits.nn.spatial import Flatten, MaxPool
+from jaxdigits.nn.normalization import BatchNorm, GroupNorm, LayerNorm, Standardize
+from jaxdigits.nn.pooling import AvgPool, Flatten, GlobalAvgPool, MaxPool
 
-LAYERS = (Dense, Conv, MaxPool, Flatten, Dropout, BatchNorm, Standardize, *ACTIVATIONS.values())
+LAYERS = (
+    *(Dense, Conv, MaxPool, AvgPool, GlobalAvgPool, Flatten, Dropout, Sequential, Residual),
+    *(BatchNorm, LayerNorm, GroupNorm, Standardize, *ACTIVATIONS.values()),
+)
 
 
 class Network(NamedTuple):
@@ -29,6 +33,13 @@ def pooled(conv: Conv) -> list[Layer]:
 def normalized(filters: int, size: int = 3, *, same: bool = True, pool: bool = False) -> list[Layer]:
     """A convolution with batch normalisation, which makes its bias redundant. Pooling first saves work."""
     return [Conv(filters, size, "same" if same else "valid", bias=False), *[MaxPool()] * pool, BatchNorm(), ReLU()]
+
+
+def residual(filters: int, stride: int = 1) -> list[Layer]:
+    """ResNet's basic block. With a stride, its shortcut is a 1x1 convolution."""
+    first, second = Conv(filters, 3, "same", stride, bias=False), Conv(filters, 3, "same", bias=False)
+    shortcut = [Conv(filters, 1, "same", stride, bias=False), BatchNorm()] if stride > 1 else []
+    return [Residual([first, BatchNorm(), ReLU(), second, BatchNorm()], shortcut), ReLU()]
 
 
 # fmt: off
@@ -48,6 +59,10 @@ NETWORKS = {
     "face-cnn": Network("Reference: three convolutions", (48, 48, 3), [
         *pooled(Conv(6, 5, "same")), *pooled(Conv(16, 5, "same")), *pooled(Conv(64, 3)),
         Flatten(), Dense(128), ReLU(), Dropout(0.5), Dense(7),
+    ]),
+    "resnet": Network("ResNet-8", (32, 32, 3), [
+        *normalized(16), *residual(16), *residual(32, stride=2), *residual(64, stride=2),
+        GlobalAvgPool(), Dense(10),
     ]),
     "mnist-small": Network("Two small convolutions", (28, 28, 1), [
         *pooled(Conv(8, 4)), *pooled(Conv(24, 3)),
@@ -84,7 +99,24 @@ def get_model(
     hidden: Sequence[int] | None = None,
     activation: str | None = None,
 ) -> Model:
-    """A named network, optionally with another input (H, W, C), class count, hidden dense sizes or activation."""
+    """A named network, optionally with another input (H, W, C), class count, hidden dense sizes or activation.
+
+    >>> jd.get_model("lenet", classes=26)
+    Model(28x28x1 to 26 classes, 10 layers)
+    """
     check_choice("model", name, NETWORKS)
     model = Model(input_shape or NETWORKS[name].input_shape, NETWORKS[name].layers)
     return with_activation(with_hidden(with_classes(model, classes), hidden), activation)
+
+
+def auto_model(shape: Shape) -> Model:
+    """Convolutions that halve the image until it is under 8 pixels, and one more."""
+    layers: list[Layer] = []
+    height, width, _ = shape
+    for filters in (32, 64, 64, 96):
+        if pool := max(height, width) >= 8 and min(height, width) >= 2:
+            height, width = height // 2, width // 2
+        layers += normalized(filters, pool=pool)
+        if not pool:
+            break
+    return Model(shape, [*layers, Flatten(), Dropout(0.1), Dense(2)])

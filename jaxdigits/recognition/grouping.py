@@ -8,7 +8,7 @@ import numpy as np
 from jaxdigits.recognition.ink import redraw
 from jaxdigits.recognition.row import Piece, joined
 
-MOST_PIECES = 9  # in one digit
+MAX_PIECES = 9  # in one digit
 USUAL_WIDTH, WIDEST_STROKE = 0.85, 1.1  # in heights: of a digit of several marks, and of one
 # Costs, in nats: for the model's doubt; for a cut, and each stroke width that it crosses; for parting strokes that
 # overlap; for each height that a digit is too short, gapped or wide; and for dropping a digit's worth of ink.
@@ -47,7 +47,7 @@ def best_grouping(row: list[Piece], height: float, sureness: Callable[[np.ndarra
 
 def _candidates(row: list[Piece], height: float) -> Iterator[Candidate]:
     for start in range(len(row)):
-        for stop in range(start + 1, min(start + MOST_PIECES, len(row)) + 1):
+        for stop in range(start + 1, min(start + MAX_PIECES, len(row)) + 1):
             boxes = np.array([piece.box for piece in row[start:stop]]) / height
             tall, wide = boxes[:, 2:].max(axis=0) - boxes[:, :2].min(axis=0)
             gaps = np.maximum(boxes[1:, 1] - np.maximum.accumulate(boxes[:-1, 3]), 0).sum()

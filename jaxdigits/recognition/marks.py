@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 NEIGHBOURS = np.ones((3, 3), bool)
-MOST_MARKS = 200  # the heaviest; the rest are specks
+MAX_MARKS = 200  # the heaviest; the rest are specks
 
 
 class Marks(NamedTuple):
@@ -39,7 +39,7 @@ def find_marks(ink: np.ndarray) -> Marks:
     labels, _ = ndimage.label(ink, NEIGHBOURS)
     inked = labels > 0
     masses = np.bincount(labels[inked], ink[inked] ** 2)[1:]  # squared, so that a faint smudge weighs little
-    heaviest = np.argsort(-masses)[:MOST_MARKS]
+    heaviest = np.argsort(-masses)[:MAX_MARKS]
     spans = ndimage.find_objects(labels)
     boxes = np.array([(spans[i][0].start, spans[i][1].start, spans[i][0].stop, spans[i][1].stop) for i in heaviest])
     marks = Marks(ink, labels, heaviest + 1, boxes, masses[heaviest])

@@ -11,7 +11,7 @@ from jaxdigits.recognition.marks import Marks, main_mark
 # Lengths are in heights of the writing.
 SHORTEST_DIGIT, TALLEST_DIGIT, WIDEST_GAP = 0.4, 2.5, 3.0
 NARROWEST_PAIR, NARROWEST_PIECE = 0.75, 0.16
-MOST_CUTS = 40  # in one mark
+MAX_CUTS = 40  # in one mark
 
 
 class Piece(NamedTuple):
@@ -71,7 +71,7 @@ def _cut(marks: Marks, mark: int, height: float) -> list[Piece]:
     columns = ndimage.uniform_filter1d((ink > 0).sum(axis=0, dtype=np.float32), max(1, least // 3))
     free = np.pad(np.ones(max(width - 2 * least, 0), bool), least)[:width]
     cuts = [0, width]
-    while free.any() and len(cuts) < MOST_CUTS:
+    while free.any() and len(cuts) < MAX_CUTS:
         cuts.append(cut := int(np.where(free, columns, np.inf).argmin()))
         free[max(cut - least, 0) : cut + least] = False
     stroke, found = max(float(np.quantile(columns, 0.15)), 1.0), []

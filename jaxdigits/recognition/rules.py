@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-SMALLEST_RULED = 96  # pixels; in a smaller picture a rule cannot be told from a stroke
+MIN_RULED = 96  # pixels; in a smaller picture a rule cannot be told from a stroke
 STRIPS = 24
 STEEPEST = 0.15
 COVER = 0.8  # the share of the picture that a rule crosses
@@ -11,7 +11,7 @@ COVER = 0.8  # the share of the picture that a rule crosses
 
 def without_rules(ink: np.ndarray, floor: float) -> np.ndarray:
     """`ink` less the straight lines that cross the whole picture. Strokes that cross them stay whole."""
-    if min(ink.shape) < SMALLEST_RULED:
+    if min(ink.shape) < MIN_RULED:
         return ink
     level = _without_rows(ink, floor)
     cleaned = _without_rows(level.T, floor).T

@@ -8,12 +8,12 @@ import jinja2
 import numpy as np
 
 from jaxdigits.data.pictures import to_png
-from jaxdigits.reports.metrics import Evaluation
+from jaxdigits.inference.evaluation import Evaluation
 from jaxdigits.reports.plots import curves, render
 
 GALLERY = 40
-LARGEST_MATRIX = 30
-MOST_CONFUSIONS = 20
+MAX_MATRIX = 30
+MAX_CONFUSIONS = 20
 
 
 def html_report(
@@ -22,7 +22,7 @@ def html_report(
     """Curves, scores by class, the confusion matrix, a sample of predictions and the most confident mistakes."""
     confidence, wrong = result.probabilities.max(axis=1), np.flatnonzero(result.predicted != result.split.labels)
     mixed = result.confusion * ~np.eye(len(result.class_names), dtype=bool)
-    pairs = zip(*np.unravel_index(np.argsort(-mixed, axis=None)[:MOST_CONFUSIONS], mixed.shape), strict=True)
+    pairs = zip(*np.unravel_index(np.argsort(-mixed, axis=None)[:MAX_CONFUSIONS], mixed.shape), strict=True)
 
     def cards(indices: np.ndarray) -> list[dict[str, Any]]:
         return [
@@ -42,7 +42,7 @@ def html_report(
         facts=facts,
         result=result,
         curves=_data_url("svg+xml", render(curves(history), "svg")) if history else None,
-        matrix=result.confusion.tolist() if len(mixed) <= LARGEST_MATRIX else None,
+        matrix=result.confusion.tolist() if len(mixed) <= MAX_MATRIX else None,
         heat_map=_data_url("png", to_png(_shades(result.confusion))),
         confusions=[(result.class_names[a], result.class_names[b], mixed[a, b]) for a, b in pairs if mixed[a, b]],
         worst_cell=max(mixed.max(), 1),

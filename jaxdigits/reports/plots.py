@@ -9,12 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxdigits.data.fitting import as_picture
-from jaxdigits.gradients.explain import Passage
+from jaxdigits.gradients.explain import LayerTrace
 from jaxdigits.training.sweeps import Sweep
 
-MOST_MAPS = 8
-MOST_SETTINGS = 40
-MOST_FEATURES = 512
+MAX_MAPS = 8
+MAX_SETTINGS = 40
+MAX_FEATURES = 512
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -40,7 +40,7 @@ def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
 
 def sweep_chart(result: Sweep) -> Figure:
     """A row for each of the best settings: every seed's validation accuracy, and their mean and spread."""
-    settings = result.settings[:MOST_SETTINGS]
+    settings = result.settings[:MAX_SETTINGS]
     figure = Figure((8, 1.2 + 0.3 * len(settings)), layout="constrained")
     axes, names = figure.subplots(), []
     for place, setting in enumerate(settings):
@@ -57,24 +57,24 @@ def sweep_chart(result: Sweep) -> Figure:
     return figure
 
 
-def explanation(image: np.ndarray, passages: Sequence[Passage]) -> Figure:
+def explanation(image: np.ndarray, traces: Sequence[LayerTrace]) -> Figure:
     """The uint8 `image` (H, W, C), and a row for each layer: its output, then its dX by hand and by autodiff."""
-    figure = Figure((14, 0.95 * (len(passages) + 1)), layout="constrained")
-    grid = figure.subplots(len(passages) + 1, 4, width_ratios=(1.15, 1, 1, 1))
+    figure = Figure((14, 0.95 * (len(traces) + 1)), layout="constrained")
+    grid = figure.subplots(len(traces) + 1, 4, width_ratios=(1.15, 1, 1, 1))
     for axes in grid.flat:
         axes.set_axis_off()
     grid[0, 0].text(0, 0.5, "input", weight="bold", va="center")
     grid[0, 1].imshow(np.asarray(as_picture(image)), cmap="gray")
     for axes, title in zip(grid[0, 1:], ("Forward: output Y ↓", "Manual dX ↑", "Automatic dX ↑"), strict=True):
         axes.set_title(title, weight="bold")
-    for (text, *pictures), passage in zip(grid[1:], passages, strict=True):
-        slope = passage.gradients["dX"]
+    for (text, *pictures), trace in zip(grid[1:], traces, strict=True):
+        slope = trace.gradients["dX"]
         text.text(
-            0, 0.95, f"{passage.name}   (dX differs by {slope.error:.0e})", weight="bold", va="top", parse_math=False
+            0, 0.95, f"{trace.name}   (dX differs by {slope.error:.0e})", weight="bold", va="top", parse_math=False
         )
-        formulas = f"{passage.formula}\n{passage.backward_formula}".replace(", d", "\nd", 1)
+        formulas = f"{trace.formula}\n{trace.backward_formula}".replace(", d", "\nd", 1)
         text.text(0, 0.68, formulas, size=9, va="top", parse_math=False)
-        for axes, values in zip(pictures, (passage.output, *slope), strict=True):
+        for axes, values in zip(pictures, (trace.output, *slope), strict=True):
             _show(axes, values)
     return figure
 
@@ -83,10 +83,10 @@ def _show(axes: Axes, values: np.ndarray) -> None:
     """Positive is red and negative blue. Feature maps stand side by side, and vectors are bars."""
     largest = np.abs(values).max() or 1
     if values.ndim == 3:
-        maps = np.pad(values[..., :MOST_MAPS], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
+        maps = np.pad(values[..., :MAX_MAPS], ((0, 0), (0, 1), (0, 0)), constant_values=np.nan)
         axes.imshow(np.hstack(list(np.moveaxis(maps, 2, 0))), cmap="RdBu_r", vmin=-largest, vmax=largest)
     elif values.ndim:
-        bars = values.ravel()[:MOST_FEATURES]
+        bars = values.ravel()[:MAX_FEATURES]
         axes.vlines(
             range(len(bars)),
             0,

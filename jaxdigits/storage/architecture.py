@@ -1,5 +1,6 @@
 """A model as JSON: the names and settings of its layers, and never any code."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from dataclasses import fields
@@ -7,55 +8,67 @@ from typing import Any
 
 from jaxdigits.errors import InputError
 from jaxdigits.nn.layer import Layer
+from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.zoo import LAYERS
 
-MOST_LAYERS = 1000
-MOST_VALUES = 2**24  # in one layer's output for one image
-MOST_PARAMETERS = 250_000_000
+MAX_LAYERS = 1000
+MAX_VALUES = 2**24  # in one layer's output for one image
+MAX_PARAMETERS = 250_000_000
+MAX_DEPTH = 20
+TOO_LARGE = (
+    f"The model is too large. The limits are {MAX_LAYERS:,} layers, nested up to {MAX_DEPTH} deep, {MAX_VALUES:,} "
+    f"values in a layer's output for one image, and {MAX_PARAMETERS:,} parameters."
+)
 
 
 def to_json(model: Model) -> dict[str, Any]:
     """The input shape and the layers, without the precision."""
     check_size(model)
-    layers = [
-        {
-            "type": type(layer).__name__,
-            "own": type(layer) not in LAYERS,
-            "settings": {field.name: getattr(layer, field.name) for field in fields(layer)},
-        }
-        for layer in model.layers
-    ]
-    return {"input_shape": model.input_shape, "layers": layers}
+    return {"input_shape": model.input_shape, "layers": _encoded(model.layers)}
 
 
 def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]]) -> Model:
     """The inverse of `to_json`. Call it within `reading`, since a malformed description raises anything."""
     types = {(False, kind.__name__): kind for kind in LAYERS} | {(True, kind.__name__): kind for kind in own_layers}
-    layers = []
-    for entry in description["layers"][: MOST_LAYERS + 1]:
-        if not (kind := types.get((entry["own"], entry["type"]))):
-            remedy = "Pass its class, as in jaxdigits.load(path, layers=[...])" if entry["own"] else "Upgrade jaxdigits"
-            raise InputError(f"The model has a layer of the unknown type {entry['type']!r}. {remedy}.")
-        layers.append(layer := kind(**{name: _frozen(value) for name, value in entry["settings"].items()}))
-        for field in () if entry["own"] else fields(layer):  # the layers check their sizes themselves
-            value = getattr(layer, field.name)
-            if field.type in (float, float | None) and not isinstance(value, field.type | int):
-                raise ValueError(f"{field.name} is {value!r}, not a number")
-    model = Model(description["input_shape"], layers)
-    check_size(model)
+    count = itertools.count(1)
+
+    def decoded(value: Any, depth: int) -> Any:
+        if isinstance(value, list):
+            return tuple(decoded(each, depth) for each in value)
+        if not (isinstance(value, dict) and value.keys() == {"type", "own", "settings"}):
+            return value
+        if next(count) > MAX_LAYERS or depth > MAX_DEPTH:
+            raise InputError(TOO_LARGE)
+        if not (kind := types.get((value["own"], value["type"]))):
+            remedy = "Pass its class, as in jaxdigits.load(path, layers=[...])" if value["own"] else "Upgrade jaxdigits"
+            raise InputError(f"The model has a layer of the unknown type {value['type']!r}. {remedy}.")
+        layer = kind(**{name: decoded(setting, depth + 1) for name, setting in value["settings"].items()})
+        for field in () if value["own"] else fields(layer):  # the layers check their sizes themselves
+            setting = getattr(layer, field.name)
+            if field.type in (float, float | None) and not isinstance(setting, field.type | int):
+                raise ValueError(f"{field.name} is {setting!r}, not a number")
+        return layer
+
+    check_size(model := Model(description["input_shape"], decoded(list(description["layers"]), 1)))
     return model
 
 
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+def _encoded(value: Any) -> Any:
+    """A stride of 1 is left out, so that a checkpoint of format version 1 describes the same model."""
+    if isinstance(value, tuple):
+        return list(map(_encoded, value))
+    if not isinstance(value, Layer):
+        return value
+    settings = {field.name: _encoded(getattr(value, field.name)) for field in fields(value)}
+    if isinstance(value, Conv) and value.stride == 1:
+        del settings["stride"]
+    return {"type": type(value).__name__, "own": type(value) not in LAYERS, "settings": settings}
 
 
 def check_size(model: Model) -> None:
     """Refuse a model that no file may describe, before anything is allocated for it."""
-    too_wide = max(map(math.prod, model.shapes)) > MOST_VALUES
-    if too_wide or len(model.layers) > MOST_LAYERS or count_params(model) > MOST_PARAMETERS:
-        raise InputError(
-            f"The model is too large. The limits are {MOST_LAYERS:,} layers, {MOST_VALUES:,} values "
-            f"in a layer's output for one image, and {MOST_PARAMETERS:,} parameters."
-        )
+    nodes = model.nodes()
+    too_deep = len(nodes) > MAX_LAYERS or max(len(node.path) for node in nodes) > MAX_DEPTH
+    if too_deep or max(map(math.prod, model.shapes)) > MAX_VALUES or count_params(model) > MAX_PARAMETERS:
+        raise InputError(TOO_LARGE)

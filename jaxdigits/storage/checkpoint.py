@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxdigits.errors import InputError
+from jaxdigits.nn.params import leaf_name
 from jaxdigits.storage import envelope
 from jaxdigits.storage.files import write_atomically
 
@@ -16,7 +18,7 @@ from jaxdigits.storage.files import write_atomically
 def write(path: Path, described: dict[str, Any], state: Any) -> None:
     """Save the pytree `state`, with the JSON values `described`."""
     leaves = jax.tree.leaves_with_path(state)
-    arrays = {_name(place): jax.random.key_data(leaf) if _is_key(leaf) else leaf for place, leaf in leaves}
+    arrays = {leaf_name(place): jax.random.key_data(leaf) if _is_key(leaf) else leaf for place, leaf in leaves}
     write_atomically(path, envelope.pack("checkpoint", described, arrays))
 
 
@@ -27,11 +29,11 @@ def read(path: Path) -> tuple[dict[str, Any], envelope.Tensors]:
 
 def fill(state: Any, arrays: envelope.Tensors, path: Path) -> Any:
     """A tree like `state`, of the arrays that were read from `path`."""
-    if {_name(place) for place, _ in jax.tree.leaves_with_path(state)} != arrays.keys():
+    if {leaf_name(place) for place, _ in jax.tree.leaves_with_path(state)} != arrays.keys():
         raise InputError(f"{path} holds the state of another optimiser.")
 
     def restored(place: Any, leaf: jax.Array) -> Any:
-        array = arrays[_name(place)]
+        array = arrays[leaf_name(place)]
         return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
 
     return jax.tree.map_with_path(restored, state)
@@ -42,8 +44,22 @@ def fingerprint(described: Any) -> int:
     return zlib.crc32(json.dumps(described, sort_keys=True).encode()) >> 1
 
 
-def _name(place: Any) -> str:
-    return jax.tree_util.keystr(place, simple=True, separator="/")
+def keeps_copies_apart(path: str | PathLike[str] | None) -> bool:
+    """False for the checkpoint of a run that began in format version 1, which must go on with the split that it has."""
+    return not (path and Path(path).exists()) or read(Path(path))[0]["identity"].get("copies_apart", False)
+
+
+def changes_in(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """How two runs' identities differ. A setting that a later version has added is not a change."""
+    changes = []
+    for name, old in before.items():
+        if isinstance(old, dict) and name in ("data", "recipe"):
+            within = changes_in(old, now[name])
+            changes += [f"the data's {each.partition(' was ')[0]}" for each in within] if name == "data" else within
+        elif old != now.get(name):
+            long = name in ("model", "class_names", "starting weights")
+            changes.append(f"the {name}" if long else f"{name} was {json.dumps(old)}, not {json.dumps(now.get(name))}")
+    return changes
 
 
 def _is_key(leaf: jax.Array) -> bool:

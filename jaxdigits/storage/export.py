@@ -12,10 +12,9 @@ from jax import Array
 
 from jaxdigits.data.scale import BYTES, UNIT, Scale
 from jaxdigits.errors import check_choice, needing
-from jaxdigits.nn.forward import check_params
-from jaxdigits.nn.model import activations
-from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.ensemble import check_single
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.inference.ensemble import check_single
+from jaxdigits.nn.model import activations, check_params
 from jaxdigits.storage.files import write_atomically
 
 FORMATS = (".onnx", ".jax")
@@ -26,6 +25,10 @@ def export(classifier: Classifier, path: str | PathLike[str]) -> None:
 
     Either takes images (N, H, W, C) for any N, on the scale that `input_scale` gives, and gives logits and
     probabilities, each (N, classes).
+
+    >>> jd.export(classifier, "digits.jax")
+    >>> jax.export.deserialize(bytearray(Path("digits.jax").read_bytes())).call(images)[1].shape
+    (4, 10)
     """
     check_choice("export format", suffix := Path(path).suffix.lower(), FORMATS)
     check_single(classifier)

@@ -11,12 +11,13 @@ import numpy as np
 
 from jaxdigits.data.dataset import Reading
 from jaxdigits.errors import InputError, reading
-from jaxdigits.nn.forward import check_params
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.inference.ensemble import Ensemble, check_single
+from jaxdigits.inference.exposure import Exposure
 from jaxdigits.nn.layer import Layer
+from jaxdigits.nn.model import Model, abstract_params, check_params
+from jaxdigits.nn.params import Params, flatten, with_entry, with_leaves
 from jaxdigits.storage import architecture, envelope
-from jaxdigits.storage.classifier import Classifier
-from jaxdigits.storage.ensemble import Ensemble, check_single
-from jaxdigits.storage.exposure import Exposure
 from jaxdigits.storage.files import write_atomically
 
 FILE_NAME = "model.safetensors"
@@ -27,7 +28,12 @@ DETAILS = ("preprocessing", "training", "temperature")
 
 
 def save(classifier: Classifier, path: str | PathLike[str]) -> None:
-    """Write a `Run` or any other `Classifier`. A failed write leaves an earlier file as it was."""
+    """Write a `Run` or any other `Classifier`. A failed write leaves an earlier file as it was.
+
+    >>> jd.save(classifier, "digits.safetensors")
+    >>> jd.load("digits.safetensors").model == classifier.model
+    True
+    """
     write_atomically(Path(path), to_bytes(classifier))
 
 
@@ -35,7 +41,8 @@ def to_bytes(classifier: Classifier) -> bytes:
     """The content of the model file."""
     check_single(classifier)
     check_params(classifier.model, classifier.params)
-    arrays = {f"{name}/{part}": array for name, weights in classifier.params.items() for part, array in weights.items()}
+    if len(arrays := flatten(classifier.params)) != len(jax.tree.leaves(classifier.params)):
+        raise InputError("Two of the model's arrays would have one name in the file. Use no '/' in their keys.")
     described: dict[str, Any] = {"model": architecture.to_json(classifier.model), "class_names": classifier.class_names}
     described |= {key: getattr(classifier, key) for key in DETAILS} | {"reading": asdict(classifier.reading)}
     return envelope.pack("model", described, arrays | classifier.exposure._asdict())
@@ -45,6 +52,9 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
     """Read a model file, or the one in a run's folder; by default, the ready-made digit model.
 
     `layers` are the classes of any layers of your own.
+
+    >>> jd.load().class_names[:3]
+    ('0', '1', '2')
     """
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists() and (members := _members(path.parent)):
@@ -59,23 +69,30 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
         exposure = Exposure(**{name: tensors.pop(name) for name in Exposure._fields if name in tensors})
         if any(ids.ndim != 1 or ids.dtype != np.uint64 for ids in exposure):
             raise ValueError("its fingerprints are malformed")
-        params: dict[str, dict[str, Any]] = {}
-        for key, array in tensors.items():
-            name, part = key.split("/", 1)
-            params.setdefault(name, {})[part] = array
-        check_params(model, params)
-        if params.keys() - set(model.names):
-            raise ValueError("it has weights of no layer")
         _check_record(header["training"])
         details = {key: header[key] for key in DETAILS}
-        details["reading"] = Reading.from_json(header.get("reading", {}))
-        return Classifier(model, jax.device_put(params), header["class_names"], exposure=exposure, **details)
+        details |= {"reading": Reading.from_json(header.get("reading", {})), "exposure": exposure}
+        return Classifier(model, jax.device_put(_params(model, tensors)), header["class_names"], **details)
 
 
-def load_together(paths: Iterable[Path]) -> Classifier:
+def load_together(paths: Iterable[Path]) -> Classifier | Ensemble:
     """One model, or an ensemble of several. A sweep's folder stands for the members of its best setting."""
     files = [file for path in paths for file in _members(path) or [path]]
     return load(files[0]) if len(files) == 1 else Ensemble.of([load(file) for file in files])
+
+
+def _params(model: Model, tensors: envelope.Tensors) -> Params:
+    """In the structure that `init` gives, with the statistics added to their layers."""
+    check_params(model, tensors)
+    params, layers = (
+        with_leaves(abstract_params(model), tensors),
+        [node.name for node in model.nodes() if not node.ends],
+    )
+    for name in tensors.keys() - flatten(params).keys():
+        if not any(name.startswith(f"{layer}/") for layer in layers):
+            raise ValueError("it has weights of no layer")
+        params = with_entry(params, tuple(name.split("/")), tensors[name])
+    return params
 
 
 def _check_record(training: dict[str, Any]) -> None:

@@ -7,15 +7,14 @@ from onnx import TensorProto, helper, numpy_helper
 
 from jaxdigits.data.scale import BYTES, Scale
 from jaxdigits.errors import InputError
-from jaxdigits.nn.activations import ReLU, Sigmoid, Tanh
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.nn.activations import GELU, ReLU, Sigmoid, Tanh
 from jaxdigits.nn.dropout import Dropout
-from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.linear import Conv, Dense
-from jaxdigits.nn.model import Stage, stages
-from jaxdigits.nn.normalization import BatchNorm, Standardize
-from jaxdigits.nn.spatial import Flatten, MaxPool
+from jaxdigits.nn.normalization import BatchNorm, GroupNorm, LayerNorm, Standardize
+from jaxdigits.nn.pooling import AvgPool, Flatten, GlobalAvgPool, MaxPool
+from jaxdigits.nn.tree import Node
 from jaxdigits.nn.zoo import LAYERS
-from jaxdigits.storage.classifier import Classifier
 
 OPSET, IR_VERSION = 17, 8  # what runtimes have read since 2022
 ACTIVATIONS = {ReLU: "Relu", Sigmoid: "Sigmoid", Tanh: "Tanh"}
@@ -29,14 +28,15 @@ class Graph:
         self.constants: list[Any] = []
 
     def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        """Add a node, and return the name of its output. Inputs are such names, or arrays."""
+        """Add a node, and return the name of its output. Inputs are such names, arrays, or shapes as tuples."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = output or f"{operator.lower()}{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
     def _constant(self, array: Any) -> str:
-        self.constants.append(numpy_helper.from_array(np.array(array, np.float32), f"constant{len(self.constants)}"))
+        values = np.array(array, np.int64 if isinstance(array, tuple) else np.float32)
+        self.constants.append(numpy_helper.from_array(values, f"constant{len(self.constants)}"))
         return self.constants[-1].name
 
 
@@ -47,9 +47,16 @@ def to_onnx(classifier: Classifier, scale: Scale, notes: dict[str, str]) -> byte
     if scale != BYTES:
         x = node("Round", node("Mul", node("Clip", node("Div", node("Sub", x, scale.low), scale.span), 0, 1), 255))
     x = node("Transpose", node("Div", x, 255), perm=(0, 3, 1, 2))
-    for stage, shape in zip(stages(model, classifier.params, None), model.shapes, strict=False):
-        x = _layer(node, stage, x, shape)
-    node("Softmax", node("Div", node("Identity", x, output="logits"), classifier.temperature), output="probabilities")
+    values = [x]
+    for each in model.nodes(classifier.params):
+        values.append(
+            node("Sum", *(values[end] for end in each.ends)) if each.ends else _layer(node, each, values[each.source])
+        )
+    node(
+        "Softmax",
+        node("Div", node("Identity", values[-1], output="logits"), classifier.temperature),
+        output="probabilities",
+    )
     dtype = TensorProto.UINT8 if scale.kind == "uint8" else TensorProto.FLOAT
     images = helper.make_tensor_value_info("images", dtype, ("N", *model.input_shape))
     outputs = [
@@ -64,30 +71,51 @@ def to_onnx(classifier: Classifier, scale: Scale, notes: dict[str, str]) -> byte
     return proto.SerializeToString()
 
 
-def _layer(node: Graph, stage: Stage, x: str, shape: Shape) -> str:
-    layer, params = stage.layer, stage.params
+def _layer(node: Graph, placed: Node, x: str) -> str:
+    layer, params, shape = placed.layer, placed.params, placed.input_shape
     if type(layer) not in LAYERS:
-        raise InputError(f"ONNX has no form for your own layer {stage.name}. Export to a .jax file instead.")
+        raise InputError(f"ONNX has no form for your own layer {placed.name}. Export to a .jax file instead.")
     bias = [params["bias"]] if "bias" in params else []
     match layer:
         case Dense():
             return node("Gemm", x, params["kernel"], *bias)
         case Conv():
-            (top, bottom), (left, right) = layer.margins
-            return node("Conv", x, np.transpose(params["kernel"], (3, 2, 0, 1)), *bias, pads=(top, left, bottom, right))
-        case MaxPool():
-            return node("MaxPool", x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)
+            (top, bottom), (left, right) = layer.margins(shape)
+            kernel = np.transpose(params["kernel"], (3, 2, 0, 1))
+            return node("Conv", x, kernel, *bias, pads=(top, left, bottom, right), strides=[layer.stride] * 2)
+        case MaxPool() | AvgPool():
+            operator = "MaxPool" if isinstance(layer, MaxPool) else "AveragePool"
+            return node(operator, x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)
+        case GlobalAvgPool():
+            return node("Flatten", node("GlobalAveragePool", x))
         case Flatten():
             return node("Flatten", node("Transpose", x, perm=(0, 2, 3, 1))) if len(shape) == 3 else x
         case BatchNorm():
-            layer.check_statistics(params)
-            arrays = (params[name] for name in ("scale", "bias", "mean", "variance"))
-            return node("BatchNormalization", x, *arrays, epsilon=layer.epsilon)
+            return node(
+                "BatchNormalization", x, params["scale"], *bias, *layer.stored_moments(params), epsilon=layer.epsilon
+            )
         case Standardize():
-            axes = range(1, len(shape) + 1)
-            centred = node("Sub", x, node("ReduceMean", x, axes=list(axes)))
-            variance = node("ReduceMean", node("Mul", centred, centred), axes=list(axes))
-            return node("Div", centred, node("Sqrt", node("Add", variance, layer.epsilon)))
+            return _standardize(node, x, list(range(1, len(shape) + 1)), layer.epsilon)
+        case LayerNorm():
+            return _affine(node, placed, _standardize(node, x, [1], layer.epsilon))
+        case GroupNorm():
+            z = _standardize(node, node("Reshape", x, (0, layer.groups, -1)), [2], layer.epsilon)
+            return _affine(node, placed, node("Reshape", z, (0, shape[-1], *shape[:-1])))
+        case GELU():
+            return node("Mul", node("Mul", x, node("Add", node("Erf", node("Div", x, 2**0.5)), 1)), 0.5)
         case Dropout():
             return x
     return node(ACTIVATIONS[type(layer)], x)
+
+
+def _standardize(node: Graph, x: str, axes: list[int], epsilon: float) -> str:
+    centred = node("Sub", x, node("ReduceMean", x, axes=axes))
+    variance = node("ReduceMean", node("Mul", centred, centred), axes=axes)
+    return node("Div", centred, node("Sqrt", node("Add", variance, epsilon)))
+
+
+def _affine(node: Graph, placed: Node, z: str) -> str:
+    scale, bias = (
+        np.reshape(placed.params[name], (-1, *[1] * (len(placed.input_shape) - 1))) for name in ("scale", "bias")
+    )
+    return node("Add", node("Mul", z, scale), bias)

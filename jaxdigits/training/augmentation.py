@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxdigits.errors import SettingError
 from jaxdigits.nn.noise import uniform
-from jaxdigits.nn.tuned.rows import fence
+from jaxdigits.tuned.gathers import resample
 
 WARP_KNOTS = 4
 
@@ -72,23 +72,3 @@ def _interpolation(length: int) -> np.ndarray:
     """(length, knots): the weights of linear interpolation between evenly spaced knots."""
     distance = np.subtract.outer(np.linspace(0, WARP_KNOTS - 1, length), np.arange(WARP_KNOTS))
     return np.maximum(1 - abs(distance), 0).astype(np.float32)
-
-
-def resample(images: Array, rows: Array, columns: Array) -> Array:
-    """Read images (N, H, W, C) at fractional places (N, H, W), bilinearly, with the edges repeated outwards."""
-    count, height, width, channels = images.shape
-    # Without the fences, XLA works out the whole geometry again for each of the four corners.
-    pixels, rows, columns = (
-        fence(images).reshape(-1, channels),
-        fence(rows.clip(0, height - 1)),
-        fence(columns.clip(0, width - 1)),
-    )
-    top, left = (jnp.floor(places).clip(max=max(side - 2, 0)) for places, side in ((rows, height), (columns, width)))
-    corner = fence((jnp.arange(count)[:, None, None] * height + top.astype(int)) * width + left.astype(int))
-
-    def row(offset: int) -> Array:
-        near, far = (pixels.at[corner + offset + step].get(mode="clip") for step in (0, min(1, width - 1)))
-        return near + (columns - left)[..., None] * (far - near)
-
-    upper, lower = row(0), row(min(1, height - 1) * width)
-    return fence(upper + (rows - top)[..., None] * (lower - upper))

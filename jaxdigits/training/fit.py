@@ -1,10 +1,9 @@
-"""`fit`: from a recipe and data to a trained classifier."""
+"""`fit`, in four steps: `prepare` the data, `build` the trainer, `loop`, and `finish`."""
 
 import time
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import replace
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,39 +12,42 @@ import jax
 import numpy as np
 import optax
 
+from jaxdigits.data.batches import is_pair
 from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.load import Pair, load_data
 from jaxdigits.errors import SettingError
-from jaxdigits.nn.layer import Params
-from jaxdigits.storage import architecture
-from jaxdigits.storage.classifier import Classifier
-from jaxdigits.training.calibration import temperature
-from jaxdigits.training.calls import Method
-from jaxdigits.training.cohort import Cohort
-from jaxdigits.training.loop import Hooks, Loop, Progress, Record, StopReason
-from jaxdigits.training.material import Material, from_batches, from_dataset, is_pair
+from jaxdigits.inference.calibration import temperature
+from jaxdigits.inference.classifier import Classifier
+from jaxdigits.inference.scores import score
+from jaxdigits.nn.params import Params
+from jaxdigits.storage.checkpoint import keeps_copies_apart
+from jaxdigits.training.build import build
+from jaxdigits.training.devices import Devices
+from jaxdigits.training.loop import Callbacks, LoopState, Progress, Record, StopReason, loop, precompile
+from jaxdigits.training.prepare import TrainingData, prepare, prepare_batches
 from jaxdigits.training.recipe import Recipe, check_seed
-from jaxdigits.training.resume import Checkpoints, keeps_copies_apart
+from jaxdigits.training.resume import Checkpoints
 from jaxdigits.training.step import Loss
-from jaxdigits.training.team import Team
-from jaxdigits.training.transfer import beginning_from, inherited
 
 CHECKPOINT_SECONDS = 10.0
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Run(Classifier):
     """A trained classifier, with how it came about. `recipe` has every setting filled in."""
 
-    recipe: Recipe = field(repr=False)
+    recipe: Recipe
     seed: int
-    history: list[Record] = field(repr=False)
+    history: list[Record]
     stop_reason: StopReason
-    validation: Split | None = field(repr=False)
+    validation: Split | None
     validation_loss: float | None
     validation_accuracy: float | None
-    train_seconds: float
-    compile_seconds: float
+    train_seconds: float = 0.0
+    compile_seconds: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"Run({self.recipe.name!r}, seed={self.seed}, {self.stop_reason} after {self.training['steps']:,} steps)"
 
 
 def fit(
@@ -74,92 +76,61 @@ def fit(
     `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`, and batches
     `steps_per_epoch` if they have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint`
     is written as the run goes, and resumed if it exists. The callbacks run about twice a second.
+
+    >>> jd.fit(jd.get_recipe("mlp", epochs=3), (images, labels))
+    Run('mlp', seed=0, completed after 3 steps)
     """
     check_seed(seed)
-    recipe = beginning_from(start, recipe)
+    recipe, copies_apart = replace(recipe, optimizer=optimizer) if optimizer else recipe, keeps_copies_apart(checkpoint)
     if is_pair(data):
         data = load_data(data, validation=validation, class_names=class_names)  # type: ignore[arg-type]
     elif isinstance(data, Dataset) and (validation is not None or class_names):
         raise SettingError("A Dataset carries its own validation images and class names. Pass them to load_data.")
-    copies_apart = keeps_copies_apart(checkpoint)
-    if isinstance(data, Dataset):
-        material = from_dataset(recipe, data, exclude, start, copies_apart=copies_apart)
-    else:
-        material = from_batches(recipe, data, steps_per_epoch, validation, class_names, start)
-    if checkpoint and not material.digest:
-        raise SettingError(
-            "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
-        )
-    own = {"own_optimizer": optimizer is not None, "own_loss": loss is not None}
-    material = material._replace(record=material.record | {name: True for name in own if own[name]})
 
-    began, given = time.perf_counter(), inherited(start, material.class_names) if start else {}
-    loop = make_loop(material, [material.recipe], [seed], Team(devices), given, optimizer, loss)
-    hooks, keeper, reason = Hooks(on_progress, should_stop), None, None
+    if isinstance(data, Dataset):
+        prepared = prepare(recipe, data, start, exclude, copies_apart)
+    else:
+        prepared = prepare_batches(recipe, data, start, validation, class_names, steps_per_epoch)
+    if loss:
+        prepared = prepared._replace(record=prepared.record | {"own_loss": True})
+
+    began = time.perf_counter()
+    trainer, train_state = build(prepared, seed, loss, Devices(devices))
+    state, callbacks, reason = LoopState(precompile(trainer, train_state)), Callbacks(on_progress, should_stop), None
     if checkpoint:
-        identity = _identity(material, seed, given) | own | {"copies_apart": copies_apart}
-        keeper = Checkpoints(Path(checkpoint), checkpoint_seconds, identity, loop)
-        hooks, reason = hooks._replace(should_save=keeper.due, save=keeper.save), keeper.begin()
+        checkpoints = Checkpoints(Path(checkpoint), checkpoint_seconds, trainer, seed, copies_apart)
+        state, reason = checkpoints.restore(state)
+        callbacks = callbacks._replace(should_save=checkpoints.is_due, save=checkpoints.save)
+
     compiled = time.perf_counter()
-    reason = reason or loop.run(hooks)
-    if keeper:
-        keeper.save(reason)
-    (run,) = make_runs(material, loop, [(seed, material.recipe)], reason)
+    if not reason:
+        state, reason = loop(trainer, state, callbacks)
+    if checkpoint:
+        checkpoints.save(state, reason)
+
+    params = trainer.eval_params(state.train_state)
+    run = finish(prepared, seed, params, trainer.held_out_logits(params), state, reason)
     return replace(run, train_seconds=time.perf_counter() - compiled, compile_seconds=compiled - began)
 
 
-def make_loop(
-    material: Material,
-    recipes: Sequence[Recipe],
-    seeds: Sequence[int],
-    team: Team,
-    given: Params,
-    optimizer: optax.GradientTransformation | None = None,
-    loss: Loss | None = None,
-) -> Loop:
-    recipe = material.recipe
-    assert recipe.augmentation != "auto"
-    manual = recipe.gradients == "manual"
-    method = Method(optimizer or recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, loss, team.mesh)
-    return Loop(Cohort(recipes, seeds, material.feed(seeds, team), method, given), material.validation, material.unseen)
-
-
-def make_runs(
-    material: Material, loop: Loop, members: Iterable[tuple[int, Recipe]], reason: StopReason
-) -> Iterator[Run]:
-    """The runs of a loop that has ended, given each one's seed and recipe. They have no times yet."""
-    unseen, validation, params = material.unseen, material.validation, loop.params()
-    logits: np.ndarray = loop.cohort.logits(params, unseen.images) if unseen else np.empty(0)
-    scores = (loop.cohort.totals(logits, validation.labels) / len(validation)).tolist() if validation else None
-    exposure = material.exposure()
-    for member, (seed, recipe) in enumerate(members):
-        assert recipe.model is not None
-        yield Run(
-            recipe.model,
-            jax.block_until_ready(jax.device_put(params[member])),
-            material.class_names,
-            material.preprocessing,
-            material.record | {"recipe": recipe.to_json(), "seed": int(seed), "steps": loop.at.step},
-            temperature(logits[member], unseen.labels) if unseen else 1.0,
-            material.reading,
-            exposure,
-            recipe=recipe,
-            seed=seed,
-            history=loop.at.histories[member],
-            stop_reason=reason,
-            validation=validation,
-            validation_loss=scores[member][0] if scores else None,
-            validation_accuracy=scores[member][1] if scores else None,
-            train_seconds=0.0,
-            compile_seconds=0.0,
-        )
-
-
-def _identity(material: Material, seed: int, given: Params) -> dict[str, Any]:
-    assert material.recipe.model is not None
-    assert material.digest is not None
-    settings = {name: value for name, value in material.recipe.to_json().items() if name not in ("name", "summary")}
-    model = architecture.to_json(material.recipe.model)
-    start = zlib.crc32(b"".join(np.asarray(array).tobytes() for array in jax.tree.leaves(given)))
-    identity = {"recipe": settings, "model": model, "seed": seed, "class_names": material.class_names}
-    return identity | {"data": material.digest(), "starting weights": start}
+def finish(data: TrainingData, seed: int, params: Params, logits: Any, state: LoopState, reason: StopReason) -> Run:
+    """The last step of `fit`: validate and calibrate, from the `logits` of the held-out images."""
+    held_out, smoothing = data.calibration, data.recipe.label_smoothing
+    scores = score(lambda _: logits, [data.validation], smoothing) if data.validation else [None, None]
+    return Run(
+        data.model,
+        jax.block_until_ready(jax.device_put(params)),
+        data.class_names,
+        data.preprocessing,
+        data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step},
+        temperature(logits, held_out.labels) if held_out else 1.0,
+        data.reading,
+        data.exposure(),
+        recipe=data.recipe,
+        seed=seed,
+        history=state.history,
+        stop_reason=reason,
+        validation=data.validation,
+        validation_loss=scores[0],
+        validation_accuracy=scores[1],
+    )

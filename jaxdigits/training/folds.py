@@ -12,13 +12,15 @@ import numpy as np
 from jaxdigits.data import splits
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.errors import InputError
-from jaxdigits.nn import batched
+from jaxdigits.inference import batched
+from jaxdigits.inference.calibration import temperature
+from jaxdigits.storage.checkpoint import keeps_copies_apart
 from jaxdigits.training.fit import Run, fit
 from jaxdigits.training.loop import Progress
-from jaxdigits.training.material import prepared
+from jaxdigits.training.prepare import as_seen, starting_from
 from jaxdigits.training.recipe import Recipe
-from jaxdigits.training.resume import keeps_copies_apart
-from jaxdigits.training.transfer import beginning_from
+
+CHECKPOINT = "checkpoint.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +28,17 @@ class CrossValidation:
     """For each training image, its fold in `folds` (N,), and in `logits` (N, classes) the answer of the run
     that never saw it. A run that is interrupted or diverges is the last, and its fold and the later ones stay NaN.
     So do the images of fold -1: a fine-tuned model was trained on them before, and they are never held out.
+
+    `temperature` is calibrated on those logits. `final` is the run on all images, if `refit` asked for one.
     """
 
     runs: list[Run] = field(repr=False)
     folds: np.ndarray = field(repr=False)
     logits: np.ndarray = field(repr=False)
-    fold_accuracies: list[float]
-    accuracy: float | None
+    fold_accuracies: list[float] = field(repr=False)
+    accuracy: float | None = None
+    temperature: float = 1.0
+    final: Run | None = field(default=None, repr=False)
 
     @property
     def scored(self) -> np.ndarray:
@@ -46,15 +52,20 @@ def cross_validate(
     folds: int = 10,
     *,
     seed: int = 0,
+    refit: bool = False,
     checkpoints: str | PathLike[str] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
     **options: Any,
 ) -> CrossValidation:
     """Divide `data.train` into `folds`, with groups and copies kept together, and train once without each.
 
-    `checkpoints` is a folder for one checkpoint for each fold. The other options are those of `fit`.
+    With `refit`, train once more on all of it. A run with no validation images gets the temperature of the folds.
+    `checkpoints` is a folder for each run's checkpoint. The other options are those of `fit`.
+
+    >>> jd.cross_validate(jd.get_recipe("mlp", epochs=1), jd.load_data((images, labels)), 2).folds.tolist()
+    [1, 0, 1, 0]
     """
-    recipe, data = prepared(beginning_from(options.get("start"), recipe), data)
+    data = as_seen(starting_from(options.get("start"), recipe), data)
 
     def file(fold: int) -> Path | None:
         return Path(checkpoints, f"checkpoint-fold-{fold + 1}.safetensors") if checkpoints else None
@@ -65,9 +76,7 @@ def cross_validate(
         raise InputError("The saved model has been trained on all of these images, so none can be held out in a fold.")
     fold_of = np.full(len(free), -1)
     fold_of[free] = splits.assign_folds(pool.take(free), folds, recipe.split_seed)
-    assert recipe.model is not None
-    fitted = data.train.fitted(recipe.model.input_shape)
-    logits = np.full((len(fitted), len(data.class_names)), np.nan, np.float32)
+    labels, logits = data.train.labels, np.full((len(free), len(data.class_names)), np.nan, np.float32)
     runs: list[Run] = []
     accuracies: list[float] = []
     for fold in range(folds):
@@ -80,8 +89,17 @@ def cross_validate(
             run := fit(recipe, data, seed=seed, exclude=held, checkpoint=file(fold), on_progress=report, **options)
         )
         if run.stop_reason in ("interrupted", "non_finite_loss"):
-            return CrossValidation(runs, fold_of, logits, accuracies, None)
-        logits[held] = batched.logits(run.model, run.params, fitted.images[held])
-        accuracies.append(float(np.mean(logits[held].argmax(axis=1) == fitted.labels[held])))
-    right = logits.argmax(axis=1) == fitted.labels
-    return CrossValidation(runs, fold_of, logits, accuracies, float(right[free].mean()))
+            return CrossValidation(runs, fold_of, logits, accuracies)
+        logits[held] = batched.logits(run.model, run.params, data.train.take(held).fitted(run.input_shape).images)
+        accuracies.append(float(np.mean(logits[held].argmax(axis=1) == labels[held])))
+
+    accuracy, calibrated = (
+        float(np.mean(logits[free].argmax(axis=1) == labels[free])),
+        temperature(logits[free], labels[free]),
+    )
+    if refit:
+        share = recipe.validation or (None if recipe.target_on == "validation" else 0.0)
+        last, path = replace(recipe, validation=share, calibrate=False), checkpoints and Path(checkpoints, CHECKPOINT)
+        runs.append(fit(last, data, seed=seed, checkpoint=path, on_progress=on_progress, **options))
+    runs = [run if run.validation else replace(run, temperature=calibrated) for run in runs]
+    return CrossValidation(runs[:folds], fold_of, logits, accuracies, accuracy, calibrated, runs[-1] if refit else None)

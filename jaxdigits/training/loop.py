@@ -1,28 +1,34 @@
-"""The one training loop: compiled calls, the records between them, and the reasons to stop."""
+"""The third step of `fit`: load a chunk, call `train_steps`, record, save, and stop.
 
-import threading
+A sweep runs the same loop on stacked runs. Its losses and accuracies are then nested lists, with one for each run.
+"""
+
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
 from jaxdigits.data.dataset import Split
-from jaxdigits.nn.batched import MOST_CALLS, batch_size, with_settings
+from jaxdigits.inference.batched import with_settings
+from jaxdigits.inference.scores import means, score
 from jaxdigits.nn.dropout import Dropout
-from jaxdigits.nn.layer import Params
-from jaxdigits.training.calls import ROWS
-from jaxdigits.training.cohort import Cohort
+from jaxdigits.nn.params import Params
+from jaxdigits.training.build import StepInputs, Trainer
+from jaxdigits.training.loaders import MAX_STEPS
+from jaxdigits.training.schedule import SCHEDULES
 from jaxdigits.training.step import TrainState
 
 SECONDS_PER_CALL = 0.5  # how long a stop request may wait; the result does not depend on it
-SECONDS_IF_COMPILED = 0.05  # a call without steps that takes longer is compiling
 
 type StopReason = Literal[
     "completed", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"
 ]
+
+_precompiled: set[int] = set()
 
 
 class Record(TypedDict):
@@ -52,128 +58,141 @@ class Progress:
     fold: int | None = None
 
 
-class Position(NamedTuple):
-    """All that a run needs to go on. `totals` (members, 2) and `seen` cover the steps since the last record."""
+class LoopState(NamedTuple):
+    """All that a run needs to go on. `totals` sums loss and accuracy over the images `seen` since the last record."""
 
-    step: int
-    state: TrainState
-    totals: np.ndarray
-    seen: int
-    histories: list[list[Record]]
+    train_state: TrainState
+    step: int = 0
+    totals: np.ndarray = np.zeros(2)
+    seen: int = 0
+    history: list[Record] = []  # noqa: RUF012  (never changed in place)
 
 
-class Hooks(NamedTuple):
+class Callbacks(NamedTuple):
     """What the loop calls between compiled calls."""
 
     on_progress: Callable[[Progress], None] = lambda _: None
     should_stop: Callable[[], bool] = lambda: False
     should_save: Callable[[], bool] = lambda: False
-    save: Callable[[], None] = lambda: None
+    save: Callable[[LoopState], None] = lambda _: None
 
 
-class Loop:
-    """Train a cohort. It stops at a non-finite loss only when no member has a finite one."""
+def loop(trainer: Trainer, state: LoopState, callbacks: Callbacks) -> tuple[LoopState, StopReason]:
+    """Train from `state`, which is donated, until the schedule ends or there is a reason to stop."""
+    loader, target = trainer.loader, trainer.data.recipe.target_accuracy
+    steps, length = loader.schedule.steps, 1
+    snapshots = deque([_copy(trainer, state)], maxlen=2)  # to roll back from
+    while state.step < steps:
+        if snapshots[-1].step // loader.chunk_steps < state.step // loader.chunk_steps:
+            snapshots.append(_copy(trainer, state))
+        stop, save, length = loader.devices.all_max(callbacks.should_stop(), callbacks.should_save(), length)
+        if stop:
+            return state, "interrupted"
+        if save:
+            callbacks.save(state)
 
-    def __init__(self, cohort: Cohort, validation: Split | None, unseen: Split | None) -> None:
-        """Compile the steps. If that takes time, an idle core compiles the statistics and the scoring of `unseen`."""
-        self.cohort, self.table, self.validation = cohort, cohort.feed.table, validation
-        self.at = Position(0, cohort.state, np.zeros((cohort.size, 2)), 0, [[] for _ in range(cohort.size)])
-        compiled = threading.Event()
+        first, began = state.step, time.perf_counter()
+        state, finite = _train_and_record(trainer, state, length)
+        if not len(finite):
+            return state, "data_ended"
+        if not finite.all():
+            return _rollback(trainer, snapshots[0], first + int(finite.argmin()) - 1), "non_finite_loss"
+        length = min(1 + int(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began)), MAX_STEPS)
 
-        def rehearse() -> None:
-            if compiled.wait(SECONDS_IF_COMPILED):
-                return
-            params = self.params()
-            if unseen:
-                cohort.logits(params, unseen.images[: MOST_CALLS * batch_size(cohort.model, len(unseen))])
+        latest = means(state.totals, state.seen) if state.seen else [state.history[-1][x] for x in ("loss", "accuracy")]
+        params = lambda: trainer.eval_params(state.train_state)  # noqa: B023, E731  (the state at the time of the call)
+        callbacks.on_progress(Progress(state.step, steps, latest[0], latest[1], state.history, params))
+        if target and not state.seen and loader.devices.all_max(_reached(target, trainer, state))[0]:
+            return state, "target_reached"
+    if not is_finite(trainer, state).any():
+        return _rollback(trainer, snapshots[0], steps - 1), "non_finite_loss"
+    return state, "target_missed" if target else "completed"
 
-        with ThreadPoolExecutor(1) as pool:
-            rehearsal = pool.submit(with_settings(rehearse))
-            cohort.advance(cohort.state, 0, 0)
-            compiled.set()
-        rehearsal.result()
 
-    def run(self, hooks: Hooks) -> StopReason:
-        table, team, pace, earlier = self.table, self.cohort.team, 1, self.at
-        while self.at.step < table.steps:
-            stop, save, pace = team.largest(hooks.should_stop(), hooks.should_save(), pace)
-            if stop:
-                return "interrupted"
-            if save:
-                hooks.save()
-            before, began = self.at, time.perf_counter()
-            if not len(finite := self._advance(pace)):
-                return "data_ended"
-            if not finite.all():
-                return self._retreat(earlier, before.step + int(finite.argmin()) - 1)
-            earlier = before
-            pace = min(1 + int(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began)), ROWS)
-            history, recording = self.at.histories[0], not self.at.seen
-            loss, accuracy = (
-                (history[-1]["loss"], history[-1]["accuracy"])
-                if recording
-                else (self.at.totals[0] / self.at.seen).tolist()
-            )
-            hooks.on_progress(Progress(self.at.step, table.steps, loss, accuracy, history, lambda: self.params()[0]))
-            if recording and table.recipe.target_accuracy and team.largest(self._reached_target(history[-1]))[0]:
-                return "target_reached"
-        if not self.sound().any():
-            return self._retreat(earlier, self.at.step - 1)
-        return "completed" if table.recipe.target_accuracy is None else "target_missed"
+def precompile(trainer: Trainer, state: TrainState) -> TrainState:
+    """Compile `train_steps` by calling it for no steps. The first time, another thread compiles the evaluation."""
+    data, copy = trainer.data, trainer.loader.devices.copy(state)
+    with ThreadPoolExecutor(1) as pool:
+        if (program := hash((repr(data.model.nodes()), repr(data.calibration)))) not in _precompiled:
+            _precompiled.add(program)  # whatever the thread raises is raised again when the run evaluates
+            pool.submit(with_settings(lambda: trainer.held_out_logits(trainer.eval_params(copy))))
+        return _train(trainer, state, range(0))[0]
 
-    def params(self) -> list[Params]:
-        return self.cohort.params(self.at.state)
 
-    def sound(self) -> np.ndarray:
-        """For each member, whether its parameters give a finite loss, by a step that is thrown away."""
-        _, sums, _ = self.cohort.advance(self.at.state, min(self.at.step, self.table.steps - 1), 1)
-        return np.isfinite(sums[..., 0]).all(axis=0)
+def is_finite(trainer: Trainer, state: LoopState) -> np.ndarray:
+    """Whether the loss at `state` is finite. Runs one step and discards the update."""
+    step = min(state.step, trainer.loader.schedule.steps - 1)
+    _, sums, _ = _train(trainer, _copy(trainer, state).train_state, range(step, step + 1))
+    return np.isfinite(sums[..., 0]).all(axis=0)
 
-    def _advance(self, count: int) -> np.ndarray:
-        """Up to `count` steps, with their records. For each step taken, whether any member's loss was finite."""
-        table, first = self.table, self.at.step
-        last = table.next_record(first) if self.validation or table.recipe.target_accuracy else table.steps
-        state, sums, fresh = self.cohort.advance(self.at.state, first, min(count, last - first))
-        while (at := self.at).step < first + len(fresh):
-            boundary = table.next_record(at.step)
-            part = slice(at.step - first, boundary - first)
-            with np.errstate(invalid="ignore"):  # added in order, so that the calls' lengths cannot change a bit
-                totals = np.concatenate([at.totals[None], sums[part]]).cumsum(axis=0)[-1]
-            self.at = Position(at.step + len(fresh[part]), state, totals, at.seen + sum(fresh[part]), at.histories)
-            if self.at.step == boundary:
-                self._record()
-        return np.isfinite(sums[..., 0]).any(axis=1)
 
-    def _retreat(self, earlier: Position, good: int) -> StopReason:
-        """Replay from an earlier position to step `good`, the last whose parameters gave a finite loss."""
-        self.at = earlier
-        while self.at.step < good:
-            self._advance(min(good - self.at.step, ROWS))
-        return "non_finite_loss"
+def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainState, np.ndarray, np.ndarray]:
+    """One compiled call: the new state, and for each step taken its sums (steps, ..., 2) and images (steps,)."""
+    images, labels, indices, num_valid = trainer.loader.load(steps)
+    schedule, length = trainer.loader.schedule, len(num_valid)
 
-    def _record(self) -> None:
-        at, validation, histories = self.at, self.validation, []
-        scores = self.cohort.scores(self.params(), [validation]) if validation else None
-        for member, (loss, accuracy) in enumerate((at.totals / at.seen).tolist()):
-            held_loss, held_accuracy = scores[member] if scores else (None, None)
-            record = Record(
-                step=at.step,
-                epoch=at.step / self.table.per_epoch,
-                loss=loss,
-                accuracy=accuracy,
-                validation_loss=held_loss,
-                validation_accuracy=held_accuracy,
-            )
-            histories.append([*at.histories[member], record])
-        self.at = at._replace(totals=np.zeros_like(at.totals), seen=0, histories=histories)
+    def padded(rows: Any, dtype: type) -> np.ndarray:
+        array: np.ndarray = np.zeros((MAX_STEPS, *np.shape(rows)[1:]), dtype)
+        array[:length] = rows
+        return array
 
-    def _reached_target(self, record: Record) -> bool:
-        """Training accuracy is that of the whole training set. The running mean only says when to measure it."""
-        table, cohort, step, target = self.table, self.cohort, self.at.step, self.table.recipe.target_accuracy or 1
-        if table.recipe.target_on == "validation":
-            return (record["validation_accuracy"] or 0) >= target
-        first, length = table.round(step - 1)
-        understated = cohort.method.augmentation or any(isinstance(layer, Dropout) for layer in cohort.model.layers)
-        due = record["accuracy"] >= target or step == first + length
-        due |= bool(understated) and step % table.per_epoch == 0
-        return due and cohort.scores(self.params(), cohort.feed.chunks())[0][1] >= target
+    indices = None if indices is None else padded(indices, np.int32)
+    progress = padded([schedule.progress(step) for step in steps[:length]], np.float32)
+    rest = padded(num_valid, np.int32), [*SCHEDULES].index(schedule.name), progress
+    state, sums = trainer.train_steps(state, StepInputs(length, images, labels, indices, *rest))
+    return state, np.asarray(trainer.loader.devices.local(sums))[:length], num_valid
+
+
+def _train_and_record(trainer: Trainer, state: LoopState, length: int) -> tuple[LoopState, np.ndarray]:
+    """Up to `length` steps: the new state, and for each step taken whether any run's loss was finite."""
+    schedule, first = trainer.loader.schedule, state.step
+    needs_params = trainer.data.validation or trainer.data.recipe.target_accuracy  # then a record ends the call
+    last = min(first + length, schedule.next_record(first) if needs_params else schedule.steps)
+    train_state, sums, num_valid = _train(trainer, state.train_state, range(first, last))
+    state = state._replace(train_state=train_state)
+    while state.step < first + len(sums):
+        boundary = schedule.next_record(state.step)
+        rows = slice(state.step - first, boundary - first)
+        with np.errstate(invalid="ignore"):  # added in order, so that the calls' lengths cannot change a bit
+            totals = np.concatenate([np.broadcast_to(state.totals, sums[:1].shape), sums[rows]]).cumsum(axis=0)[-1]
+        seen = state.seen + int(num_valid[rows].sum())
+        state = state._replace(step=state.step + len(sums[rows]), totals=totals, seen=seen)
+        if state.step == boundary:
+            state = LoopState(train_state, state.step, history=[*state.history, _record(trainer, state)])
+    return state, np.isfinite(sums[..., 0]).any(axis=tuple(range(1, sums.ndim - 1)))
+
+
+def _record(trainer: Trainer, state: LoopState) -> Record:
+    validation, epoch = trainer.data.validation, state.step / trainer.loader.schedule.steps_per_epoch
+    loss, accuracy = means(state.totals, state.seen)
+    held = _evaluate(trainer, state, [validation]) if validation else [None, None]
+    return Record(
+        step=state.step, epoch=epoch, loss=loss, accuracy=accuracy, validation_loss=held[0], validation_accuracy=held[1]
+    )
+
+
+def _evaluate(trainer: Trainer, state: LoopState, splits: Iterable[Split]) -> list[Any]:
+    params = trainer.eval_params(state.train_state)
+    return score(lambda images: trainer.logits(params, images), splits, trainer.data.recipe.label_smoothing)
+
+
+def _copy(trainer: Trainer, state: LoopState) -> LoopState:
+    return state._replace(train_state=trainer.loader.devices.copy(state.train_state))
+
+
+def _rollback(trainer: Trainer, snapshot: LoopState, step: int) -> LoopState:
+    """The state at `step`, by training again from an earlier `snapshot`."""
+    while snapshot.step < step:
+        snapshot, _ = _train_and_record(trainer, snapshot, min(step - snapshot.step, MAX_STEPS))
+    return snapshot
+
+
+def _reached(target: float, trainer: Trainer, state: LoopState) -> bool:
+    """Training accuracy is that of the whole training set. The running mean only says when to measure it."""
+    recipe, schedule, record = trainer.data.recipe, trainer.loader.schedule, state.history[-1]
+    if recipe.target_on == "validation":
+        return (record["validation_accuracy"] or 0) >= target
+    due = record["accuracy"] >= target or state.step == sum(schedule.round(state.step - 1))
+    understated = recipe.augmentation or trainer.data.model.has(Dropout)
+    due |= bool(understated) and state.step % schedule.steps_per_epoch == 0
+    return due and _evaluate(trainer, state, trainer.loader.everything())[1] >= target

@@ -9,7 +9,8 @@ import optax
 from jax import Array
 
 from jaxdigits.errors import SettingError, check_choice
-from jaxdigits.nn.layer import Params
+from jaxdigits.nn.model import Model
+from jaxdigits.nn.params import Params, flatten, leaf_name
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Keller Jordan et al.'s Muon (2024)
 NEWTON_SCHULZ_STEPS = 3
@@ -35,8 +36,8 @@ class Optimizer:
         if not (0 <= self.momentum < 1 and 0 <= self.weight_decay <= 1e9 and 0 <= self.adam_ratio <= 1e9):
             raise SettingError(f"Momentum must be in [0, 1), and the other numbers from 0 to 1e9: {self}.")
 
-    def build(self, rate: Array | float, head: str) -> optax.GradientTransformation:
-        """The transformation at one `rate`, on which its state does not depend. `head` names the last layer."""
+    def build(self, rate: Array | float, model: Model) -> optax.GradientTransformation:
+        """The transformation at one `rate`, on which its state does not depend. All kernels but the last are hidden."""
         velocity = optax.trace(self.momentum, self.nesterov) if self.momentum else optax.identity()
         adam = optax.scale_by_adam(self.momentum, 0.95 if self.kind == "muon" else 0.999, nesterov=self.nesterov)
         decay = optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity()
@@ -50,11 +51,10 @@ class Optimizer:
             ),
         }[self.kind]
 
-        def roles(params: Params) -> dict[str, dict[str, str]]:
-            return {
-                name: {part: "hidden" if part == "kernel" and name != head else "other" for part in weights}
-                for name, weights in params.items()
-            }
+        def roles(params: Params) -> Params:
+            head = [node.name for node in model.nodes(params) if jax.tree.leaves(node.params) and not node.ends][-1]
+            inner = {name for name in flatten(params) if name.endswith("/kernel") and name != f"{head}/kernel"}
+            return jax.tree.map_with_path(lambda path, _: "hidden" if leaf_name(path) in inner else "other", params)
 
         return optax.partition({"hidden": optax.chain(*hidden), "other": optax.chain(*other)}, roles)
 

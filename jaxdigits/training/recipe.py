@@ -1,27 +1,29 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
-from copy import replace
 from dataclasses import asdict, dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
+
+import optax
 
 from jaxdigits.errors import SettingError, check_choice
+from jaxdigits.inference.classifier import PREPROCESSING
 from jaxdigits.nn.initializers import kernel_range
 from jaxdigits.nn.model import PRECISIONS, Model
-from jaxdigits.storage.classifier import PREPROCESSING
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
 
-SCHEDULES = ("constant", "linear", "steps", "inverse-time")
-MOST_EPOCHS = 1_000_000
-MOST_ROUNDS = 10
+type ScheduleName = Literal["constant", "linear", "steps", "inverse-time"]
+MAX_EPOCHS = 1_000_000
+MAX_ROUNDS = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Recipe:
     """Everything about a training run but its data and seed.
 
     `model=None`, `epochs=None` and any "auto" are chosen to suit the data.
+    An optax transformation as the `optimizer` has its own rate, so `learning_rate` and `schedule` become None.
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
@@ -34,9 +36,9 @@ class Recipe:
     data: str | None = None
     model: Model | None = None
     init: str = "he"
-    optimizer: Optimizer = Optimizer("adam", momentum=0.9)
-    learning_rate: float = 0.003
-    schedule: Literal["constant", "linear", "steps", "inverse-time"] = "linear"
+    optimizer: Optimizer | optax.GradientTransformation = Optimizer("adam", momentum=0.9)
+    learning_rate: float | None = 0.003
+    schedule: ScheduleName | None = "linear"
     epochs: float | None = None
     batch_size: int | Literal["full", "auto"] = 128
     label_smoothing: float = 0.0
@@ -55,20 +57,24 @@ class Recipe:
         if not isinstance(self.model, Model | None):
             raise SettingError(f"The model must be a Model, such as get_model('lenet'), not {self.model!r}.")
         kernel_range(self.init)
-        check_choice("schedule", self.schedule, SCHEDULES)
+        rate = -1 if self.learning_rate is None else self.learning_rate
+        if own := isinstance(self.optimizer, optax.GradientTransformation):
+            vars(self).update(learning_rate=None, schedule=None)
+        else:
+            check_choice("schedule", str(self.schedule), get_args(ScheduleName.__value__))
         check_choice("target_on", self.target_on, ("train", "validation"))
         check_choice("gradients", self.gradients, ("auto", "manual"))
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
         rules = {
-            "learning_rate": (0 <= self.learning_rate < 1e38, "zero or more, and under 1e38"),
-            "optimizer": (isinstance(self.optimizer, Optimizer), "an Optimizer, such as Optimizer('adam', 0.9)"),
+            "learning_rate": (own or 0 <= rate < 1e38, "zero or more, and under 1e38"),
+            "optimizer": (own or isinstance(self.optimizer, Optimizer), "an Optimizer, such as Optimizer('adam', 0.9)"),
             "augmentation": (
                 isinstance(self.augmentation, Augmentation | None) or self.augmentation == "auto",
                 "an Augmentation, 'auto' or None",
             ),
-            "epochs": (self.epochs is None or 0 < self.epochs <= MOST_EPOCHS, f"above 0, up to {MOST_EPOCHS:,}"),
+            "epochs": (self.epochs is None or 0 < self.epochs <= MAX_EPOCHS, f"above 0, up to {MAX_EPOCHS:,}"),
             "batch_size": (
                 self.batch_size in ("full", "auto")
                 or (isinstance(self.batch_size, Integral) and int(self.batch_size) > 0),
@@ -80,15 +86,22 @@ class Recipe:
                 self.target_accuracy is None or 0 < self.target_accuracy <= 1,
                 "a fraction up to 1, such as 0.95",
             ),
-            "rounds": (self.rounds in range(1, MOST_ROUNDS + 1), f"from 1 to {MOST_ROUNDS}"),
+            "rounds": (self.rounds in range(1, MAX_ROUNDS + 1), f"from 1 to {MAX_ROUNDS}"),
         }
         for name, (holds, expected) in rules.items():
             if not holds:
                 raise SettingError(f"The setting {name} must be {expected}, not {getattr(self, name)}.")
 
+    def __repr__(self) -> str:
+        optimizer = self.optimizer.kind if isinstance(self.optimizer, Optimizer) else "own"
+        budget = f"learning_rate={self.learning_rate}, epochs={self.epochs}, batch_size={self.batch_size!r}"
+        return f"Recipe({self.name!r}, optimizer={optimizer!r}, {budget})"
+
     def to_json(self) -> dict[str, Any]:
         """The settings as plain values. A model file holds the model beside them."""
-        return {name: value for name, value in asdict(replace(self, model=None)).items() if name != "model"}
+        own = {} if isinstance(self.optimizer, Optimizer) else {"optimizer": "own"}
+        settings = {name: value for name, value in (vars(self) | own).items() if name != "model"}
+        return {name: asdict(x) if isinstance(x, Optimizer | Augmentation) else x for name, x in settings.items()}
 
     @classmethod
     def from_json(cls, settings: dict[str, Any], model: Model) -> Recipe:

@@ -2,6 +2,7 @@
 
 from copy import replace
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,10 @@ def _muon(momentum: float, weight_decay: float = 0.0, adam_ratio: float = 0.1) -
     return Optimizer("muon", momentum, True, weight_decay, adam_ratio)
 
 
+_smoothed = partial(Recipe, label_smoothing=0.1, calibrate=True)
+_classic = partial(Recipe, optimizer=Optimizer("sgd"), learning_rate=0.01, schedule="constant")
 _ALL = (
-    Recipe(
+    _smoothed(
         "mnist",
         "The default: 99% on MNIST in seconds",
         "mnist",
@@ -31,10 +34,8 @@ _ALL = (
         optimizer=_muon(0.8, 0.1, 0.25),
         learning_rate=0.1,
         epochs=0.52,
-        label_smoothing=0.1,
-        calibrate=True,
     ),
-    Recipe(
+    _smoothed(
         "mnist-best",
         "The most accurate on MNIST, in minutes",
         "mnist",
@@ -42,8 +43,6 @@ _ALL = (
         optimizer=_muon(0.9, 0.03, 0.05),
         learning_rate=0.05,
         epochs=24,
-        label_smoothing=0.1,
-        calibrate=True,
         augmentation=Augmentation(shift=0.07, rotate=12, scale=0.12, shear=0.15, warp=0.05),
     ),
     Recipe(
@@ -69,7 +68,7 @@ _ALL = (
         label_smoothing=0.2,
         calibrate=True,
     ),
-    Recipe(
+    _smoothed(
         "svhn-best",
         "The most accurate on house numbers",
         "svhn",
@@ -77,11 +76,9 @@ _ALL = (
         optimizer=_muon(0.9, 0.03, 0.05),
         learning_rate=0.05,
         epochs=28,
-        label_smoothing=0.1,
-        calibrate=True,
         augmentation=Augmentation(shift=0.1, rotate=10, scale=0.15, shear=0.15, erase=0.3, invert=True),
     ),
-    Recipe(
+    _smoothed(
         "faces",
         "Facial expressions (CK+)",
         "ck+",
@@ -90,63 +87,52 @@ _ALL = (
         learning_rate=0.02,
         epochs=64,
         batch_size=64,
-        label_smoothing=0.1,
-        calibrate=True,
         augmentation=Augmentation(shift=0.06, rotate=10, scale=0.1, erase=0.3, mirror=True),
     ),
-    Recipe(
+    _smoothed(
         "auto",
         "Fits itself to any data",
         optimizer=_muon(0.9, 0.05),
         learning_rate=0.04,
         batch_size="auto",
-        label_smoothing=0.1,
-        calibrate=True,
         augmentation="auto",
     ),
-    Recipe(
+    _classic(
         "mlp-classic",
         "Reference: full-batch gradient descent",
         "mnist",
         get_model("mlp"),
         init="uniform:-0.5,0.5",
-        optimizer=Optimizer("sgd"),
         learning_rate=0.1,
-        schedule="constant",
         epochs=500,
         batch_size="full",
     ),
-    Recipe(
+    _classic(
         "lenet-classic",
         "Reference: SGD with a rate lowered in steps",
         "mnist",
         get_model("lenet"),
-        optimizer=Optimizer("sgd"),
-        learning_rate=0.01,
         schedule="steps",
         epochs=10,
         batch_size=16,
     ),
-    Recipe(
+    _classic(
         "svhn-classic",
         "Reference: Keras's SGD with Nesterov momentum",
         "svhn",
         get_model("svhn-cnn"),
         init="glorot",
         optimizer=Optimizer("sgd", 0.9, nesterov=True),
-        learning_rate=0.01,
         schedule="inverse-time",
         epochs=20,
     ),
-    Recipe(
+    _classic(
         "faces-classic",
         "Reference: SGD with momentum",
         "ck+",
         get_model("face-cnn"),
         init="glorot",
         optimizer=Optimizer("sgd", 0.9),
-        learning_rate=0.01,
-        schedule="constant",
         epochs=30,
         batch_size=32,
     ),
@@ -158,6 +144,9 @@ def get_recipe(name: str, **settings: Any) -> Recipe:
     """A named recipe, with any of its fields replaced.
 
     With a `target_accuracy` and no `epochs`, the schedule repeats for up to six rounds of doubling length.
+
+    >>> jd.get_recipe("mlp", epochs=2)
+    Recipe('mlp', optimizer='adam', learning_rate=0.01, epochs=2, batch_size=256)
     """
     check_choice("recipe", name, RECIPES)
     for setting in settings:

@@ -1,81 +1,87 @@
 """A run's checkpoint: when it is written, and whether it belongs to this run."""
 
-import json
 import shutil
 import time
-from os import PathLike
+import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxdigits.errors import InputError
-from jaxdigits.storage import checkpoint
+from jaxdigits.errors import InputError, SettingError
+from jaxdigits.storage import architecture, checkpoint
 from jaxdigits.storage.envelope import as_json
-from jaxdigits.training.loop import Loop, Position, StopReason
+from jaxdigits.training.build import Trainer
+from jaxdigits.training.loop import LoopState, StopReason, is_finite
+from jaxdigits.training.prepare import TrainingData
 
 FINAL = ("target_reached", "non_finite_loss")  # the loop would go on from these, and must not
 
 
 class Checkpoints:
-    """`identity` holds whatever decides the run's result. Of several processes, only the first writes."""
+    """The file at `path`, written every so many `seconds`. Of several processes, only the first writes."""
 
-    def __init__(self, path: Path, seconds: float, identity: dict[str, Any], loop: Loop) -> None:
-        self.path, self.seconds, self.loop, self.team = path, seconds, loop, loop.cohort.team
-        self.identity, self.saved = as_json(identity), time.monotonic()
-
-    def begin(self) -> StopReason | None:
-        """Go to the saved position, or else prove that saving works. Returns why the run ended, if it has."""
-        ended = self._restore() if (found := self.team.largest(self.team.leads and self.path.exists())[0]) else None
-        if not found:
-            self._write(None)
-        words = self.loop.at.step, checkpoint.fingerprint(self.identity)
-        if self.team.largest(*words) != [-word for word in self.team.largest(*(-word for word in words))]:
-            raise InputError(f"The processes differ in their data or settings, or do not all see {self.path}.")
-        if self.team.leads and shutil.disk_usage(self.path.parent).free < 2 * (size := self.path.stat().st_size):
-            raise InputError(f"{self.path.parent} needs {2 * size / 1e6:,.1f} MB free, for checkpoints and the model.")
-        return ended
-
-    def due(self) -> bool:
-        return time.monotonic() - self.saved >= self.seconds
-
-    def save(self, reason: StopReason | None = None) -> None:
-        """Never at a step whose loss is not finite, since the run must be able to retreat from that."""
-        if reason not in (None, "interrupted") or self.loop.sound().all():
-            self._write(reason if reason in FINAL else None)
-
-    def _write(self, ended: StopReason | None) -> None:
-        at = self.loop.at
-        if self.team.leads:
-            position = {"step": at.step, "totals": at.totals[0].tolist(), "seen": at.seen, "history": at.histories[0]}
-            checkpoint.write(self.path, {"identity": self.identity, "ended": ended} | position, self.team.own(at.state))
+    def __init__(self, path: Path, seconds: float, trainer: Trainer, seed: int, copies_apart: bool) -> None:
+        self.path, self.seconds, self.trainer, self.devices = path, seconds, trainer, trainer.loader.devices
+        self.identity = as_json(_identity(trainer.data) | {"seed": seed, "copies_apart": copies_apart})
         self.saved = time.monotonic()
 
-    def _restore(self) -> StopReason | None:
+    def restore(self, state: LoopState) -> tuple[LoopState, StopReason | None]:
+        """The saved state, and why the run ended if it has. With no file yet, save `state` to try the disk."""
+        ended, all_max = None, self.devices.all_max
+        if all_max(self.devices.is_primary and self.path.exists())[0]:
+            state, ended = self._read(state)
+        else:
+            self._write(state, None)
+        numbers = state.step, checkpoint.fingerprint(self.identity)
+        if all_max(*numbers) != [-number for number in all_max(*(-number for number in numbers))]:
+            raise InputError(f"The processes differ in their data or settings, or do not all see {self.path}.")
+        if self.devices.is_primary and shutil.disk_usage(self.path.parent).free < (
+            size := 2 * self.path.stat().st_size
+        ):
+            raise InputError(f"{self.path.parent} needs {size / 1e6:,.1f} MB free, for checkpoints and the model.")
+        return state, ended
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self.saved >= self.seconds
+
+    def save(self, state: LoopState, reason: StopReason | None = None) -> None:
+        """Skip a state whose loss is not finite, since a resumed run could not roll back from it."""
+        if reason not in (None, "interrupted") or is_finite(self.trainer, state):
+            self._write(state, reason if reason in FINAL else None)
+
+    def _write(self, state: LoopState, ended: StopReason | None) -> None:
+        if self.devices.is_primary:
+            values = {"step": state.step, "totals": state.totals.tolist(), "seen": state.seen, "history": state.history}
+            values |= {"identity": self.identity, "ended": ended}
+            checkpoint.write(self.path, values, self.devices.local(state.train_state))
+        self.saved = time.monotonic()
+
+    def _read(self, like: LoopState) -> tuple[LoopState, StopReason | None]:
         saved, arrays = checkpoint.read(self.path)
-        if changes := _changes(saved["identity"], self.identity):
+        if saved["identity"].get("own_optimizer"):  # version 1 has the recipe's settings, which were not used
+            saved["identity"]["recipe"] |= {"optimizer": "own", "learning_rate": None, "schedule": None}
+        if changes := checkpoint.changes_in(saved["identity"], self.identity):
             raise InputError(
                 f"{self.path} is of a run with other data or settings. What changed: {'; '.join(changes)}."
             )
-        state = checkpoint.fill(self.loop.at.state, arrays, self.path)
-        totals = np.array([saved["totals"]])
-        self.loop.at = Position(saved["step"], self.team.put(state), totals, saved["seen"], [saved["history"]])
-        return saved["ended"]
+        train_state = self.devices.replicate(checkpoint.fill(like.train_state, arrays, self.path), copy=True)
+        state = LoopState(train_state, saved["step"], np.array(saved["totals"]), saved["seen"], saved["history"])
+        return state, saved["ended"]
 
 
-def keeps_copies_apart(path: str | PathLike[str] | None) -> bool:
-    """False for the checkpoint of a run that began in format version 1, which must go on with the split that it has."""
-    return not (path and Path(path).exists()) or checkpoint.read(Path(path))[0]["identity"].get("copies_apart", False)
-
-
-def _changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """A setting that a later version has added is not a change."""
-    changes = []
-    for name, old in before.items():
-        if isinstance(old, dict) and name in ("data", "recipe"):
-            within = _changes(old, now[name])
-            changes += [f"the data's {each.partition(' was ')[0]}" for each in within] if name == "data" else within
-        elif old != now.get(name):
-            long = name in ("model", "class_names", "starting weights")
-            changes.append(f"the {name}" if long else f"{name} was {json.dumps(old)}, not {json.dumps(now.get(name))}")
-    return changes
+def _identity(data: TrainingData) -> dict[str, Any]:
+    """Whatever decides the run's result, but for its seed."""
+    if not data.checksums:
+        raise SettingError(
+            "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
+        )
+    return {
+        "recipe": {name: value for name, value in data.recipe.to_json().items() if name not in ("name", "summary")},
+        "model": architecture.to_json(data.model),
+        "class_names": data.class_names,
+        "data": data.checksums(),
+        "starting weights": zlib.crc32(b"".join(np.asarray(array).tobytes() for array in data.inherited.values())),
+        "own_optimizer": data.recipe.learning_rate is None,
+        "own_loss": "own_loss" in data.record,
+    }

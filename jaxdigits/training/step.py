@@ -9,11 +9,10 @@ import optax
 from jax import Array
 
 from jaxdigits.errors import SettingError
+from jaxdigits.functional import apply, loss_and_logits
 from jaxdigits.gradients.manual import manual_pass
-from jaxdigits.nn.forward import apply, loss_and_logits
-from jaxdigits.nn.layer import Params
-from jaxdigits.nn.model import Model
-from jaxdigits.nn.statistics import without_statistics
+from jaxdigits.nn.model import Model, statistics_in
+from jaxdigits.nn.params import Params, with_leaves
 
 type Loss = Callable[..., Any]
 
@@ -25,6 +24,10 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     step: Array
 
+    def __repr__(self) -> str:
+        count = sum(getattr(array, "size", 0) for array in jax.tree.leaves(self.params))
+        return f"TrainState({count:,} parameters, step={self.step})"
+
 
 class Metrics(NamedTuple):
     """The scalar loss and the logits (N, classes) before a step, in training mode."""
@@ -32,10 +35,16 @@ class Metrics(NamedTuple):
     loss: Array
     logits: Array
 
+    def __repr__(self) -> str:
+        return f"Metrics(loss={self.loss}, logits of shape {jnp.shape(self.logits)})"
+
 
 def init_state(params: Params, optimizer: optax.GradientTransformation) -> TrainState:
-    """The state before the first step. Batch normalisation's statistics are left out, since training outdates them."""
-    params = without_statistics(params)
+    """The state before the first step.
+
+    >>> jd.init_state(params, optax.adam(0.01))
+    TrainState(7,960 parameters, step=0)
+    """
     return TrainState(params, optimizer.init(params), jnp.zeros((), jnp.int32))
 
 
@@ -55,6 +64,12 @@ def train_step(
 
     A `loss` of your own is called like `jaxdigits.loss`, with `key=`. It returns a scalar, or the
     scalar and the logits, which spares a second forward pass. `manual` uses the hand-derived gradients.
+    Any statistics stay as they are, so call `update_statistics` after the last step.
+
+    >>> state = jd.init_state(params, optimizer := optax.sgd(0.1))
+    >>> state, metrics = jd.train_step(model, optimizer, state, images, labels, key=jax.random.key(0))
+    >>> int(state.step), metrics.logits.shape
+    (1, (4, 10))
     """
     if manual and loss:
         raise SettingError("A loss of your own has no manual gradient. Use automatic gradients with it.")
@@ -74,4 +89,5 @@ def train_step(
     updates, moments = optax.with_extra_args_support(optimizer).update(  # line searches need the extra arguments
         grads, state.optimizer, state.params, value=value, grad=grads, value_fn=lambda params: objective(params)[0]
     )
-    return TrainState(optax.apply_updates(state.params, updates), moments, state.step + 1), Metrics(value, logits)
+    params = with_leaves(optax.apply_updates(state.params, updates), statistics_in(model, state.params))
+    return TrainState(params, moments, state.step + 1), Metrics(value, logits)

@@ -1,37 +1,34 @@
 """`sweep`: a grid of seeds and settings, trained with one compilation and ranked on validation data."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import replace
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import batched, product
 from typing import Any
 
 import numpy as np
 
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.errors import InputError, SettingError, check_choice
+from jaxdigits.inference.ensemble import Ensemble
 from jaxdigits.nn import edits
-from jaxdigits.nn.model import count_params
-from jaxdigits.storage.ensemble import Ensemble
-from jaxdigits.training.fit import Run, make_loop, make_runs
-from jaxdigits.training.loop import Hooks, Progress
-from jaxdigits.training.material import Material, from_dataset
+from jaxdigits.training.devices import Devices
+from jaxdigits.training.fit import Run
+from jaxdigits.training.loop import Callbacks, Progress
+from jaxdigits.training.prepare import prepare
 from jaxdigits.training.recipe import Recipe, check_seed
-from jaxdigits.training.team import Team
-from jaxdigits.training.timetable import Timetable
+from jaxdigits.training.stacks import stack_shape, train_stack
 
 MODES = ("auto", "vmap", "sequence")
-MOST_RUNS = 10_000
-CPU_STACK_FLOATS = 2**23  # about the size of the cache
+MAX_RUNS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
     """One point of the grid, with a run for each seed. None stands for the model's own rates."""
 
-    learning_rate: float
+    learning_rate: float | None
     l2: float | None
     dropout: float | None
     runs: list[Run] = field(repr=False)
@@ -101,28 +98,41 @@ def sweep(
 
     All members share one validation split, and each equals `fit(run.recipe, data, seed=run.seed)`.
     After a stop, the members that had finished are returned.
+
+    >>> data = jd.load_data((mnist.train.images[:100], mnist.train.labels[:100]))
+    >>> len(jd.sweep(jd.get_recipe("mlp", epochs=1), data, seeds=2, learning_rates=[0.01, 0.1]).settings)
+    2
     """
     check_choice("mode", mode, MODES)
-    material, team = from_dataset(recipe, data, ranked=True), Team(devices)
-    base = material.recipe
-    assert base.model is not None
-    numbers = range(min(seeds, MOST_RUNS + 1)) if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
+    prepared, mesh = prepare(recipe, data, ranked=True), Devices(devices)
+    if (base := prepared.recipe).learning_rate is None and learning_rates is not None:
+        raise SettingError("An optax optimiser has its own learning rate, so a sweep cannot vary it.")
+    numbers = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
     axes = _distinct(learning_rates, base.learning_rate), _distinct(l2, None), _distinct(dropout, None)
-    if not 0 < len(numbers) * math.prod(map(len, axes)) <= MOST_RUNS:
+    if not 0 < len(numbers) * math.prod(map(len, axes)) <= MAX_RUNS:
         raise SettingError(
-            f"A sweep takes from 1 to {MOST_RUNS:,} runs: the product of the seeds and the lists' lengths."
+            f"A sweep takes from 1 to {MAX_RUNS:,} runs: the product of the seeds and the lists' lengths."
         )
     for seed in numbers:
         check_seed(seed)
     grid = list(product(*axes))
     recipes = [
-        replace(base, learning_rate=rate, model=edits.with_dropout(edits.with_l2(base.model, weight), share))
+        replace(base, learning_rate=rate, model=edits.with_dropout(edits.with_l2(prepared.model, weight), share))
         for rate, weight, share in grid
     ]
-    shape = _stack_shape(material, len(numbers), len(recipes), mode, team)
+    down, across = shape = stack_shape(prepared, len(numbers), len(recipes), mode, mesh)
+    stacks = list(product(batched(numbers, down, strict=True), batched(range(len(grid)), across, strict=True)))
     runs: list[list[Run]] = [[] for _ in grid]
-    for index, run in _members(material, recipes, numbers, shape, team, Hooks(on_progress, should_stop)):
-        runs[index].append(run)
+    for done, (chosen, points) in enumerate(stacks):
+
+        def report(now: Progress, done: int = done) -> None:
+            on_progress(replace(now, step=done * now.steps + now.step, steps=len(stacks) * now.steps))
+
+        stack = train_stack(prepared, chosen, [recipes[at] for at in points], mesh, Callbacks(report, should_stop))
+        if not stack:
+            break
+        for (_, point), run in zip(product(chosen, points), stack, strict=True):
+            runs[point].append(run)
     settings = sorted((Setting(*point, each) for point, each in zip(grid, runs, strict=True) if each), key=_rank)
     return Sweep(settings, "sequence" if shape == (1, 1) else "vmap", sum(map(len, runs)) < len(grid) * len(numbers))
 
@@ -137,49 +147,4 @@ def _distinct(values: Iterable[Any] | None, default: Any) -> list[Any]:
 
 def _rank(setting: Setting) -> tuple[int, float, float]:
     losses = [run.validation_loss or 0 for run in setting.finished]
-    return (len(setting.runs) - len(losses), -setting.mean, float(np.mean(losses))) if losses else (MOST_RUNS, 0, 0)
-
-
-def _stack_shape(material: Material, seeds: int, settings: int, mode: str, team: Team) -> tuple[int, int]:
-    """How many seeds and settings train at once. Equal stacks share one program.
-
-    On a CPU, one convolutional network already fills the cores, and a stack only spills the cache.
-    """
-    recipe, on_cpu = material.recipe, team.device.platform == "cpu"
-    assert recipe.model is not None
-    if mode == "vmap" and recipe.target_accuracy:
-        raise SettingError("Runs that stop at a target differ in length, so they cannot share a vmap.")
-    if mode == "sequence" or recipe.target_accuracy or (mode == "auto" and on_cpu and recipe.model.convolves):
-        return 1, 1
-    batch = Timetable(recipe, np.broadcast_to(0, material.record["images"]), 0).batch_size
-    inputs, *outputs = (batch * math.prod(shape) for shape in recipe.model.shapes)
-    member = 6 * count_params(recipe.model) + 3 * sum(size for size in outputs if size != inputs)
-    room = CPU_STACK_FLOATS if on_cpu else team.room // 4
-    shapes = product(*([size for size in range(1, count + 1) if count % size == 0] for count in (seeds, settings)))
-    fitting = [(down, across) for down, across in shapes if down * (inputs + across * member) <= room]
-    return max(fitting, key=lambda shape: shape[::-1], default=(1, 1))
-
-
-def _members(
-    material: Material, recipes: list[Recipe], seeds: Sequence[int], shape: tuple[int, int], team: Team, hooks: Hooks
-) -> Iterator[tuple[int, Run]]:
-    """Each finished run, with the index of its recipe."""
-    stacks = list(product(range(0, len(seeds), shape[0]), range(0, len(recipes), shape[1])))
-    for done, (down, across) in enumerate(stacks):
-
-        def report(progress: Progress, done: int = done) -> None:
-            steps = progress.steps
-            hooks.on_progress(replace(progress, step=done * steps + progress.step, steps=len(stacks) * steps))
-
-        began, chosen = time.perf_counter(), seeds[down : down + shape[0]]
-        loop = make_loop(material, recipes[across : across + shape[1]], chosen, team, {})
-        compiled = time.perf_counter()
-        if (reason := loop.run(hooks._replace(on_progress=report))) == "interrupted":
-            return
-        members = list(product(chosen, range(across, across + shape[1])))
-        runs = list(make_runs(material, loop, [(seed, recipes[index]) for seed, index in members], reason))
-        training, compiling = (time.perf_counter() - compiled) / len(runs), (compiled - began) / len(runs)
-        for (_, index), run, sound in zip(members, runs, loop.sound(), strict=True):
-            sound &= all(math.isfinite(record["loss"]) for record in run.history)
-            ending = reason if sound else "non_finite_loss"
-            yield index, replace(run, stop_reason=ending, train_seconds=training, compile_seconds=compiling)
+    return (len(setting.runs) - len(losses), -setting.mean, float(np.mean(losses))) if losses else (MAX_RUNS, 0, 0)

@@ -25,7 +25,7 @@ from jaxdigits.storage.model_file import READY_MADE
 DIGITS, LETTERS = "0123456789", "AEHKMNRWXkmnwx#%"
 SOURCES = {"mnist": 0.5, "pen": 0.3, "fonts": 0.2}
 IN_A_LINE, NO_DIGIT = 0.46, 0.04
-CHUNK, VALIDATION_SHARE, MOST_STYLES = 4000, 0.05, 8
+CHUNK, VALIDATION_SHARE, MAX_STYLES = 4000, 0.05, 8
 # fmt: off
 NETWORK = jd.Model((28, 28, 1), [
     *normalized(32, 5, same=False, pool=True), *normalized(64), *normalized(80, pool=True),
@@ -95,7 +95,7 @@ def dataset(scans: Path, left_out: list[int], font_folders: list[Path], count: i
     """No glyph is both in the training and in the validation split."""
     mnist = jd.load_data("mnist").train
     families = [sorted(filter(has_digits, folder.rglob("*.[ot]tf"))) for folder in font_folders]
-    fonts = [font for family in families for font in family[:: 1 + len(family) // MOST_STYLES]]
+    fonts = [font for family in families for font in family[:: 1 + len(family) // MAX_STYLES]]
     glyphs = {
         "mnist": [
             (scenes.trim(Image.fromarray(image[..., 0])), label)

@@ -1,0 +1,1 @@
+"""Using a trained model: classifiers and ensembles, prediction, calibration and evaluation."""

@@ -1,0 +1,148 @@
+"""How images reach the device: all at once, in chunks read ahead from a large array, or from a user's batches."""
+
+import math
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxdigits.data.dataset import Split
+from jaxdigits.data.fitting import Shape, resize_images
+from jaxdigits.training.devices import Devices
+from jaxdigits.training.schedule import Schedule
+
+MAX_STEPS = 128  # in one compiled call
+CHUNK_BYTES = 2**23
+STATISTICS_IMAGES = 1024
+SCORED_AT_ONCE = 2**16
+
+
+class Chunk(NamedTuple):
+    """The data of some steps. `indices` (steps, batch size) picks each step's images, and None means all of them."""
+
+    images: Any
+    labels: Any
+    indices: np.ndarray | None
+    num_valid: np.ndarray
+
+
+class Loader:
+    """Keeps `split` on the device, fitted to `shape`, and shuffles its `members` for each epoch by `seed`.
+
+    An array of seeds gives `indices` an axis after the steps. A run can go back by `chunk_steps` twice.
+    """
+
+    chunk_steps = MAX_STEPS
+
+    def __init__(
+        self, schedule: Schedule, split: Split, members: np.ndarray, shape: Shape, seed: Any, devices: Devices
+    ) -> None:
+        self.schedule, self.split, self.members, self.shape, self.devices = schedule, split, members, shape, devices
+        self.batch_shape = (*np.shape(seed), schedule.batch_size)
+
+        @lru_cache(1)
+        def order(epoch: int) -> np.ndarray:
+            orders = [np.random.default_rng([each, epoch]).permutation(members) for each in np.ravel(seed)]
+            return np.reshape(orders, (*np.shape(seed), -1))
+
+        self.order = order
+
+    @cached_property
+    def resident(self) -> tuple[Any, Any]:
+        """The images and labels on the device. A full batch has only the members, in order."""
+        split = self.split.take(self.members) if self.schedule.steps_per_epoch == 1 else self.split
+        return self.devices.replicate((resize_images(split.images, self.shape), split.labels))
+
+    def load(self, steps: range) -> Chunk:
+        """The data of the first of these steps: of at least one, unless the data has ended."""
+        indices = None if self.schedule.steps_per_epoch == 1 else self.indices(steps)
+        return Chunk(*self.resident, indices, self.schedule.num_valid(steps))
+
+    def indices(self, steps: range) -> np.ndarray:
+        """Each step's images in `split`. An epoch's last batch is filled up with the images that began the epoch."""
+        size, places = self.schedule.batch_size, (divmod(step, self.schedule.steps_per_epoch) for step in steps)
+        batches = [self.order(epoch).take(turn * size + np.arange(size), -1, mode="wrap") for epoch, turn in places]
+        return np.array(batches, np.int32).reshape(len(steps), *self.batch_shape)
+
+    def sample(self) -> np.ndarray:
+        """Images to measure statistics on. Their number is a power of two, so that few programs are compiled."""
+        count = _power_of_two(len(self.members))
+        return self._take(self.members[np.arange(count) * len(self.members) // count]).images
+
+    def everything(self) -> Iterator[Split]:
+        """All training images, a part at a time."""
+        return map(self._take, np.split(self.members, range(SCORED_AT_ONCE, len(self.members), SCORED_AT_ONCE)))
+
+    def _take(self, index: np.ndarray) -> Split:
+        return Split(resize_images(self.split.images.take(index, axis=0), self.shape), self.split.labels[index])
+
+
+class StreamingLoader(Loader):
+    """While one chunk of steps trains, a thread gathers the next."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.chunk_steps = min(max(CHUNK_BYTES // math.prod((*self.batch_shape, *self.shape)), 1), MAX_STEPS)
+        self._reader = ThreadPoolExecutor(1)
+        self._chunks: dict[int, Future[Chunk]] = {}
+
+    def load(self, steps: range) -> Chunk:
+        number, start = divmod(steps.start, self.chunk_steps)
+        for ahead in (number, number + 1):
+            if ahead not in self._chunks:
+                self._chunks[ahead] = self._reader.submit(self._read, ahead * self.chunk_steps)
+        self._chunks.pop(number - 3, None)
+        images, labels, indices, num_valid = self._chunks[number].result()
+        assert indices is not None
+        return Chunk(images, labels, indices[start:][: len(steps)], num_valid[start:][: len(steps)])
+
+    def _read(self, first: int) -> Chunk:
+        split, num_valid = self._gather(range(first, min(first + self.chunk_steps, self.schedule.steps)))
+        missing = self.chunk_steps * math.prod(self.batch_shape) - len(split)  # chunks of one size share a compilation
+        padded = [np.pad(each, [(0, missing)] + [(0, 0)] * (each.ndim - 1)) for each in (split.images, split.labels)]
+        images, labels = self.devices.replicate(padded)
+        return Chunk(images, labels, np.arange(len(split), dtype=np.int32).reshape(-1, *self.batch_shape), num_valid)
+
+    def _gather(self, steps: range) -> tuple[Split, np.ndarray]:
+        return self._take(self.indices(steps).ravel()), self.schedule.num_valid(steps)
+
+
+class BatchLoader(StreamingLoader):
+    """A user's batches, in their order. `split` is the first of them, and then the latest chunk."""
+
+    def __init__(self, schedule: Schedule, first: Split, batches: Iterable[Split], seed: int, devices: Devices) -> None:
+        super().__init__(schedule, first, np.arange(0), first.images.shape[1:], seed, devices)
+        self.batches = iter(batches)
+
+    def sample(self) -> np.ndarray:
+        (latest,) = self.everything()
+        return latest.images[: _power_of_two(len(latest))]
+
+    def everything(self) -> Iterator[Split]:
+        yield self._reader.submit(lambda: self.split).result()  # after any read in progress, so timing plays no part
+
+    def _gather(self, steps: range) -> tuple[Split, np.ndarray]:
+        batches = list(islice(self.batches, len(steps)))
+        filled = [
+            self.split.take(np.arange(0)),
+            *(x.take(np.arange(self.schedule.batch_size) % len(x)) for x in batches),
+        ]
+        split = Split(np.concatenate([x.images for x in filled]), np.concatenate([x.labels for x in filled]))
+        if len(batches) == self.chunk_steps or not steps.start:
+            self.split = split
+        return split, np.array([*map(len, batches)], int)
+
+
+def array_loader(
+    schedule: Schedule, split: Split, members: np.ndarray, shape: Shape, seed: Any, devices: Devices
+) -> Loader:
+    """The loader that suits the size of the images."""
+    streamed = len(split) * math.prod(shape) > devices.capacity and schedule.steps_per_epoch > 1
+    return (StreamingLoader if streamed else Loader)(schedule, split, members, shape, seed, devices)
+
+
+def _power_of_two(available: int) -> int:
+    return min(STATISTICS_IMAGES, 1 << (available.bit_length() - 1))
