@@ -29,6 +29,7 @@ LABELS = np.arange(20) % 2
         (lambda untrained: jd.read_number(replace(untrained, preprocessing="ink"), IMAGES[0]), "not ndarray"),
         (lambda untrained: jd.save(untrained, "."), "Cannot write"),
         (lambda _: jd.fit(quick(), jd.load_data((IMAGES, LABELS)), exclude=[1, 2]), "mask of shape"),
+        (lambda _: jd.fit(quick(), [(IMAGES, LABELS)], exclude=LABELS > 0), "With batches"),
         (lambda _: jd.fit(quick(), jd.Dataset(jd.Split(IMAGES, LABELS, LABELS[:3]), None, "ab")), "groups"),
         (lambda _: jd.cross_validate(quick(), (IMAGES, LABELS), 2.5), "whole number"),
         (lambda _: jd.sweep(quick(), (IMAGES, LABELS), learning_rates=["0.1"]), "lists of numbers"),

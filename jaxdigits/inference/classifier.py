@@ -2,7 +2,7 @@
 
 import math
 from copy import replace
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,8 +32,9 @@ class Classifier:
     params: Params
     class_names: tuple[str, ...]
     preprocessing: str = "fit"
-    training: dict[str, Any] = field(default_factory=dict)
     temperature: float = 1.0
+    _: KW_ONLY
+    training: dict[str, Any] = field(default_factory=dict)
     reading: Reading = Reading()
     exposure: Exposure = Exposure()
 

@@ -45,6 +45,8 @@ def with_hidden(model: Model, sizes: Sequence[int] | None) -> Model:
     dense = [(index, layer) for index, layer in enumerate(layers) if isinstance(layer, Dense)]
     if not dense or not isinstance(sizes, Iterable):
         raise SettingError("The hidden sizes are a list such as [128, 64], for a model with a Dense layer.")
+    if sum(isinstance(node.layer, Dense) for node in model.nodes()) > len(dense):
+        raise SettingError("This model has Dense layers inside a container, so change its hidden sizes there.")
     (start, first), (head, _) = dense[0], dense[-1]
     following = layers[start + 1 : dense[1][0]] if len(dense) > 1 else [ReLU()]
     hidden = [layer for units in sizes for layer in (replace(first, units=units), *following)]

@@ -61,7 +61,7 @@ class Layer(PyTreeNode):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "forward" in vars(cls) and "mixes_examples" not in vars(cls):  # a parent's promise was for its own forward
+        if "forward" in vars(cls) and "mixes_examples" not in vars(cls):  # a new forward must declare it again
             cls.mixes_examples = True
 
     @property

@@ -85,7 +85,7 @@ def forward_pass(nodes: Sequence[Node], x: Array) -> list[Array]:
 
 
 def node_output(node: Node, values: Sequence[Array]) -> Array:
-    """From the `values` before it."""
+    """One node's output, given the `values` of all nodes before it."""
     with jax.named_scope(node.name):
         if node.ends:
             return reduce(operator.add, (values[end] for end in node.ends))

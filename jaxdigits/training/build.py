@@ -55,10 +55,10 @@ class StepInputs(NamedTuple):
     length: Any
     images: Any
     labels: Any
-    indices: Any  # (rows, batch size), or None for all images as they lie
+    indices: Any  # (rows, batch size), or None if all the images are one batch
     num_valid: Any  # (rows,): how many of a batch's images count in the metrics
-    schedule: Any  # with `progress` (rows,), what `rate_shares` takes
-    progress: Any
+    schedule: Any  # an index into SCHEDULES
+    progress: Any  # (rows,): each step's place in the schedule
 
 
 class Trainer(NamedTuple):

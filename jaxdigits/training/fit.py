@@ -86,6 +86,8 @@ def fit(
         data = load_data(data, validation=validation, class_names=class_names)  # type: ignore[arg-type]
     elif isinstance(data, Dataset) and (validation is not None or class_names):
         raise SettingError("A Dataset carries its own validation images and class names. Pass them to load_data.")
+    elif not isinstance(data, Dataset) and exclude is not None:
+        raise SettingError("`exclude` masks a Dataset or arrays. With batches, leave those images out yourself.")
 
     if isinstance(data, Dataset):
         prepared = prepare(recipe, data, start, exclude, copies_apart)
@@ -122,10 +124,10 @@ def finish(data: TrainingData, seed: int, params: Params, logits: Any, state: Lo
         jax.block_until_ready(jax.device_put(params)),
         data.class_names,
         data.preprocessing,
-        data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step},
-        temperature(logits, held_out.labels) if held_out else 1.0,
-        data.reading,
-        data.exposure(),
+        training=data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step},
+        temperature=temperature(logits, held_out.labels) if held_out else 1.0,
+        reading=data.reading,
+        exposure=data.exposure(),
         recipe=data.recipe,
         seed=seed,
         history=state.history,

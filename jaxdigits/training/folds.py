@@ -60,7 +60,7 @@ def cross_validate(
     """Divide `data.train` into `folds`, with groups and copies kept together, and train once without each.
 
     With `refit`, train once more on all of it. A run with no validation images gets the temperature of the folds.
-    `checkpoints` is a folder for each run's checkpoint. The other options are those of `fit`.
+    `checkpoints` is a folder for each run's checkpoint. It takes `fit`'s other options but `exclude`.
 
     >>> jd.cross_validate(jd.get_recipe("mlp", epochs=1), jd.load_data((images, labels)), 2).folds.tolist()
     [1, 0, 1, 0]
@@ -85,18 +85,15 @@ def cross_validate(
         def report(progress: Progress, fold: int = fold) -> None:
             on_progress(replace(progress, fold=fold))
 
-        runs.append(
-            run := fit(recipe, data, seed=seed, exclude=held, checkpoint=file(fold), on_progress=report, **options)
-        )
+        run = fit(recipe, data, seed=seed, exclude=held, checkpoint=file(fold), on_progress=report, **options)
+        runs.append(run)
         if run.stop_reason in ("interrupted", "non_finite_loss"):
             return CrossValidation(runs, fold_of, logits, accuracies)
         logits[held] = batched.logits(run.model, run.params, data.train.take(held).fitted(run.input_shape).images)
         accuracies.append(float(np.mean(logits[held].argmax(axis=1) == labels[held])))
 
-    accuracy, calibrated = (
-        float(np.mean(logits[free].argmax(axis=1) == labels[free])),
-        temperature(logits[free], labels[free]),
-    )
+    accuracy = float(np.mean(logits[free].argmax(axis=1) == labels[free]))
+    calibrated = temperature(logits[free], labels[free])
     if refit:
         share = recipe.validation or (None if recipe.target_on == "validation" else 0.0)
         last, path = replace(recipe, validation=share, calibrate=False), checkpoints and Path(checkpoints, CHECKPOINT)

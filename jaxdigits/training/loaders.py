@@ -32,7 +32,7 @@ class Chunk(NamedTuple):
 class Loader:
     """Keeps `split` on the device, fitted to `shape`, and shuffles its `members` for each epoch by `seed`.
 
-    An array of seeds gives `indices` an axis after the steps. A run can go back by `chunk_steps` twice.
+    An array of seeds gives `indices` an axis after the steps. Any step can be loaded again, for a rollback.
     """
 
     chunk_steps = MAX_STEPS
@@ -57,7 +57,7 @@ class Loader:
         return self.devices.replicate((resize_images(split.images, self.shape), split.labels))
 
     def load(self, steps: range) -> Chunk:
-        """The data of the first of these steps: of at least one, unless the data has ended."""
+        """Data for as many of `steps` as one chunk holds. It is empty only when the data has ended."""
         indices = None if self.schedule.steps_per_epoch == 1 else self.indices(steps)
         return Chunk(*self.resident, indices, self.schedule.num_valid(steps))
 

@@ -188,7 +188,7 @@ def _rollback(trainer: Trainer, snapshot: LoopState, step: int) -> LoopState:
 
 
 def _reached(target: float, trainer: Trainer, state: LoopState) -> bool:
-    """Training accuracy is that of the whole training set. The running mean only says when to measure it."""
+    """Whether the target is met. Scoring the whole training set is costly, so it is done only when it is due."""
     recipe, schedule, record = trainer.data.recipe, trainer.loader.schedule, state.history[-1]
     if recipe.target_on == "validation":
         return (record["validation_accuracy"] or 0) >= target

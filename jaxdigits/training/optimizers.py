@@ -52,8 +52,9 @@ class Optimizer:
         }[self.kind]
 
         def roles(params: Params) -> Params:
-            head = [node.name for node in model.nodes(params) if jax.tree.leaves(node.params) and not node.ends][-1]
-            inner = {name for name in flatten(params) if name.endswith("/kernel") and name != f"{head}/kernel"}
+            layers = [node for node in model.nodes(params) if not node.ends]
+            weights = [f"{n.name}/kernel" for n in layers if any(x.ndim > 1 for x in jax.tree.leaves(n.params))]
+            inner = {name for name in flatten(params) if name.endswith("/kernel") and name not in weights[-1:]}
             return jax.tree.map_with_path(lambda path, _: "hidden" if leaf_name(path) in inner else "other", params)
 
         return optax.partition({"hidden": optax.chain(*hidden), "other": optax.chain(*other)}, roles)

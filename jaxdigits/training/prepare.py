@@ -34,7 +34,7 @@ USAGE = "Training takes a Recipe and a Dataset, as in fit(get_recipe('mnist'), l
 
 
 class TrainingData(NamedTuple):
-    """`calibration` is the validation split if there is one. `record` goes into the model file."""
+    """Data and settings, ready to train on. `calibration` sets the temperature, and `record` goes into the file."""
 
     recipe: Recipe
     preprocessing: str

@@ -15,7 +15,7 @@ from jaxdigits.training.build import Trainer
 from jaxdigits.training.loop import LoopState, StopReason, is_finite
 from jaxdigits.training.prepare import TrainingData
 
-FINAL = ("target_reached", "non_finite_loss")  # the loop would go on from these, and must not
+FINAL = ("target_reached", "non_finite_loss")  # a run that stopped for these reasons trains no further on resuming
 
 
 class Checkpoints:

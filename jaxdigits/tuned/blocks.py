@@ -25,7 +25,7 @@ from jaxdigits.tuned import network, segments
 CACHE_FLOATS = 2_700_000
 CORE_FLOATS = 700_000  # in evaluation, where each core works through blocks of its own
 MIN_BLOCK = 16  # a vector of floats
-MIN_COUPLED = 3  # the blocks from which a batch gains in spite of batch normalisation
+MIN_COUPLED = 3  # with batch normalisation, cutting a batch pays only from this many blocks on
 
 type Shared = tuple[Model, Params, Array | None, Array]  # with the key and the label smoothing
 type Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in the mean, the first one's index
@@ -39,7 +39,7 @@ def applies(params: Params, images: Array) -> bool:
 
 
 def divisible(nodes: Sequence[Node]) -> bool:
-    """Whether blocks give the result of the whole batch. Of the layers that mix examples, `segments` knows one."""
+    """True unless a layer other than BatchNorm mixes examples, or a user's layer draws random numbers."""
     return all(type(node.layer) is BatchNorm or not (node.layer.mixes_examples or _draws(node)) for node in nodes)
 
 

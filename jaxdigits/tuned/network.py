@@ -128,7 +128,7 @@ def _layer(step: Step, x: Array, precision: str, first: Array | int) -> Array:
 
 
 def _fused_pools(nodes: Sequence[Node]) -> dict[int, int]:
-    """For the value of a convolution, that of a 2x2 max pool which it takes over.
+    """Maps the number of each convolution's value to that of the 2x2 max pool that is fused into it.
 
     A maximum commutes with the bias and with ReLU, which are four times cheaper after it.
     """

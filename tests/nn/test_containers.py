@@ -14,6 +14,7 @@ from helpers import FILES, KEY, NESTED, quick, random_batch, worst_error
 import jaxdigits as jd
 from jaxdigits.app.inside import look_inside
 from jaxdigits.gradients.explain import explain
+from jaxdigits.nn.edits import with_hidden
 from jaxdigits.nn.model import activations, count_params
 
 IMAGES, LABELS = random_batch(NESTED, 5)
@@ -179,3 +180,9 @@ def test_layers_have_named_scopes(params):
 def test_a_misfit_is_named_by_its_path(layers, message):
     with pytest.raises(jd.InputError, match=message):
         jd.Model((8, 8, 1), [*layers(), jd.Flatten()])
+
+
+def test_hidden_sizes_are_refused_where_a_container_holds_dense_layers():
+    model = jd.Model((2, 2, 1), [jd.Flatten(), jd.Sequential([jd.Dense(4), jd.ReLU()]), jd.Dense(3)])
+    with pytest.raises(jd.InputError, match="inside a container"):
+        with_hidden(model, [8])

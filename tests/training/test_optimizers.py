@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import MLP, worst_error
+from helpers import KEY, MLP, worst_error
 
 import jaxdigits as jd
 from jaxdigits.training.optimizers import NEWTON_SCHULZ, NEWTON_SCHULZ_STEPS, orthogonalize
@@ -31,3 +31,12 @@ def test_orthogonalisation_is_newton_schulz_on_the_singular_values(shape):
         values = values * np.polyval(NEWTON_SCHULZ[::-1], values**2)
     assert worst_error(orthogonalize(update), (u * values @ v).reshape(shape)) < 1e-4
     assert not orthogonalize(0 * update).any()
+
+
+def test_the_output_kernel_does_not_decay_when_a_normalisation_follows_it():
+    model = jd.Model((2, 2, 1), [jd.Flatten(), jd.Dense(4), jd.Dense(3), jd.LayerNorm()])
+    params = jd.init(model, KEY)
+    optimizer = jd.Optimizer("sgd", 0.0, weight_decay=0.1).build(1.0, model)
+    updates, _ = optimizer.update(optax.tree.zeros_like(params), optimizer.init(params), params)
+    assert updates["dense1"]["kernel"].all()
+    assert not updates["dense2"]["kernel"].any()
