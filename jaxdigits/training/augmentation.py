@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,15 +13,28 @@ from jaxdigits.nn.noise import uniform
 from jaxdigits.tuned.gathers import resample
 
 WARP_KNOTS = 4
+SHARE_OF_SIDE = "a share of the image's side, from 0 to under 1 (2 pixels of 32 are 2 / 32)"
+UNITS = {
+    "shift": SHARE_OF_SIDE,
+    "rotate": "an angle from 0 to 180 degrees",
+    "scale": "a relative change of size, from 0 to under 1 (0.1 gives factors from 0.9 to 1.1)",
+    "shear": "a slope, from 0 to under 1 (0.18 is about 10 degrees)",
+    "warp": SHARE_OF_SIDE,
+    "erase": SHARE_OF_SIDE,
+}
 
 
 @dataclass(frozen=True)
 class Augmentation:
-    """Random changes to images (N, H, W, C), by their largest sizes. Lengths are fractions of the image's side.
+    """Random changes to images (N, H, W, C), by their largest sizes.
 
-    `rotate` is in degrees. `scale` and `shear` are relative, and each axis scales by itself. `warp`
-    bends the image smoothly. `erase` is the side of a rectangle set to the image's mean. `mirror`
-    and `invert` each change half of the images.
+    `shift`, `warp` and `erase` are shares of the image's side, so 2 pixels of 32 are `shift=2 / 32`. `warp` bends
+    the image smoothly, and `erase` is the side of a rectangle set to the image's mean. `rotate` is in degrees.
+    `scale=0.1` stretches each axis by its own factor from 0.9 to 1.1, and `shear` is a slope. `mirror` and `invert`
+    each change half of the images.
+
+    >>> jd.Augmentation(shift=2 / 28, rotate=10)(jax.random.key(0), images / 255).shape
+    (4, 28, 28, 1)
     """
 
     shift: float = 0.0
@@ -33,9 +47,13 @@ class Augmentation:
     invert: bool = False
 
     def __post_init__(self) -> None:
-        fractions = (self.shift, self.rotate / 181, self.scale, self.shear, self.warp, self.erase)
-        if not all(0 <= fraction < 1 for fraction in fractions):
-            raise SettingError(f"Rotation must be from 0 to 180 degrees, and the other sizes in [0, 1): {self}.")
+        for name, unit in UNITS.items():
+            size = getattr(self, name)
+            if not (isinstance(size, Real) and size >= 0 and (size <= 180 if name == "rotate" else size < 1)):
+                raise SettingError(f"The augmentation's {name} is {unit}, so it cannot be {size!r}.")
+        for name in ("mirror", "invert"):
+            if (switch := getattr(self, name)) not in (True, False):
+                raise SettingError(f"The augmentation's {name} is True (half of the images) or False, not {switch!r}.")
 
     def __call__(self, key: Array, images: Array) -> Array:
         """Change float images (N, H, W, C), each in its own way."""
@@ -58,7 +76,7 @@ class Augmentation:
         angle = math.radians(self.rotate) * numbers[0]
         y = down * (1 + self.scale * numbers[1])
         x = across * (1 + self.scale * numbers[2]) + down * self.shear * numbers[3]
-        x = jnp.where(self.mirror & (numbers[4] > 0), -x, x)
+        x = jnp.where(bool(self.mirror) & (numbers[4] > 0), -x, x)
         rows = y * jnp.cos(angle) - x * jnp.sin(angle) + height * self.shift * numbers[5] + (height - 1) / 2
         columns = y * jnp.sin(angle) + x * jnp.cos(angle) + width * self.shift * numbers[6] + (width - 1) / 2
         if self.warp:

@@ -143,7 +143,8 @@ RECIPES = {recipe.name: recipe for recipe in _ALL}
 def get_recipe(name: str, **settings: Any) -> Recipe:
     """A named recipe, with any of its fields replaced.
 
-    With a `target_accuracy` and no `epochs`, the schedule repeats for up to six rounds of doubling length.
+    `model` may be the name of a network, as in `get_model`. With a `target_accuracy` and no `epochs`, the schedule
+    repeats for up to six rounds of doubling length.
 
     >>> jd.get_recipe("mlp", epochs=2)
     Recipe('mlp', optimizer='adam', learning_rate=0.01, epochs=2, batch_size=256)
@@ -151,6 +152,8 @@ def get_recipe(name: str, **settings: Any) -> Recipe:
     check_choice("recipe", name, RECIPES)
     for setting in settings:
         check_choice("setting", setting, [field.name for field in fields(Recipe)])
+    if isinstance(settings.get("model"), str):
+        settings["model"] = get_model(settings["model"])
     if settings.get("target_accuracy") is not None and "epochs" not in settings:
         settings.setdefault("rounds", TARGET_ROUNDS)
     return replace(RECIPES[name], **settings)

@@ -24,6 +24,22 @@ def test_augmentation_moves_each_image_differently_within_its_bounds():
     assert 0 < np.mean(jd.Augmentation(erase=0.5)(key, images) != images) <= 0.28
 
 
+@pytest.mark.parametrize(
+    ("name", "size", "unit"),
+    [
+        ("shift", 2, "share of the image's side"),
+        ("erase", "0.1", "share of the image's side"),
+        ("rotate", -5, "degrees"),
+        ("scale", (0.9, 1.1), "relative"),
+        ("shear", 10, "slope"),
+        ("mirror", 0.5, "True"),
+    ],
+)
+def test_a_refused_size_is_named_with_its_unit(name, size, unit):
+    with pytest.raises(jd.InputError, match=f"{name} is .*{unit}"):
+        jd.Augmentation(**{name: size})
+
+
 @pytest.mark.parametrize("shape", [(5, 7, 3), (1, 4, 1), (4, 1, 1)])
 def test_resampling_is_bilinear_with_repeated_edges(shape):
     rng = np.random.default_rng(0)
