@@ -38,6 +38,7 @@ from .nn.pooling import MaxPool as MaxPool
 from .nn.zoo import get_model as get_model
 from .statistics import update_statistics as update_statistics
 from .storage.export import export as export
+from .storage.export import preprocess as preprocess
 from .storage.model_file import load as load
 from .storage.model_file import save as save
 from .training.augmentation import Augmentation as Augmentation

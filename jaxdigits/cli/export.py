@@ -6,21 +6,18 @@ from typing import Annotated
 from typer import Option
 
 from jaxdigits.cli import options, process
-from jaxdigits.cli.terminal import plain, say
-from jaxdigits.inference.ensemble import check_single
-from jaxdigits.storage.export import export, input_scale
+from jaxdigits.cli.terminal import plain
+from jaxdigits.storage.export import export
 
 
 def command(
     out: Annotated[list[Path], Option(help="A .onnx or a .jax file. Repeat the option for both.")],
-    model: options.ModelOrReadyMade = None,
+    model: options.Models = None,
 ) -> None:
     for path in out:
-        options.check_output(path, model)
+        options.check_output(path, *model or ())
     process.set_up()
-    classifier = check_single(options.read_model([model] if model else None)[0])
+    classifier, _ = options.read_model(model)
     for path in out:
         export(classifier, path)
         print(plain(f"Wrote {path}"))
-    scale = input_scale(classifier)
-    say(f"It takes {'uint8' if scale.kind == 'uint8' else 'float32'} images, with pixels from {scale}.")

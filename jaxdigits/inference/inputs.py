@@ -1,6 +1,8 @@
 """The one way from pictures and arrays to a classifier's input."""
 
+from collections.abc import Iterable, Iterator
 from copy import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,14 +11,27 @@ from PIL import Image
 from jaxdigits.data.dataset import Dataset, Split
 from jaxdigits.data.fitting import MAX_KEPT_SIDE, Shape, resize_image, resize_images
 from jaxdigits.data.mnist_form import SHAPE, in_mnist_form
-from jaxdigits.data.pictures import DETAIL, Picture, read_picture
+from jaxdigits.data.pictures import DETAIL, PICTURES, Picture, read_picture
 from jaxdigits.data.pixels import as_array, channels_last
 from jaxdigits.data.scale import BYTES, OVERSHOOT, Scale, extent, to_levels
 from jaxdigits.errors import InputError
-from jaxdigits.inference.ensemble import Predictor
+from jaxdigits.inference.ensemble import Predictor, members_of
 
 INK_DETAIL = 700  # the shortest side at which a large JPEG is decoded
 INK_WHITES = np.array([1, 16, 255, 1023, 4095, 65535])
+
+type Images = ArrayLike | Picture | Iterable[Picture]
+
+
+def from_images(classifier: Predictor, images: Images) -> np.ndarray:
+    """uint8 (N, H, W, C) in the model's input shape, from a picture, several of them, or an array."""
+    members_of(classifier)
+    items: Any = [images] if isinstance(images, PICTURES) else images
+    if isinstance(items, Iterator) or (isinstance(items, np.ndarray) and items.ndim == 1 and items.dtype.kind in "OU"):
+        items = list(items)  # such as Path.glob's, or a split's files
+    if isinstance(items, list | tuple) and items and isinstance(items[0], PICTURES):
+        return np.stack([from_picture(classifier, picture) for picture in items])
+    return from_array(classifier, items)
 
 
 def from_picture(classifier: Predictor, picture: Picture) -> np.ndarray:

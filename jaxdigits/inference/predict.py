@@ -1,16 +1,12 @@
 """`predict`: class probabilities for pictures and arrays."""
 
 import reprlib
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxdigits.data.pictures import PICTURES, Picture
-from jaxdigits.inference.ensemble import Predictor, members_of
-from jaxdigits.inference.inputs import from_array, from_picture
+from jaxdigits.inference.ensemble import Predictor
+from jaxdigits.inference.inputs import Images, from_images
 
 DOUBT = 0.8
 
@@ -48,19 +44,13 @@ class Predictions:
         return [(self.class_names[position], float(row[position])) for position in order]
 
 
-def predict(classifier: Predictor, images: ArrayLike | Picture | Iterable[Picture]) -> Predictions:
+def predict(classifier: Predictor, images: Images) -> Predictions:
     """Classify a file or Pillow image, several of them, or an array of one image or many, such as (N, H, W, C).
 
     >>> jd.predict(jd.load(), images).labels
     ['7', '2', '1', '0']
     """
-    members_of(classifier)
-    items: Any = [images] if isinstance(images, PICTURES) else images
-    if isinstance(items, Iterator) or (isinstance(items, np.ndarray) and items.ndim == 1 and items.dtype.kind in "OU"):
-        items = list(items)  # such as Path.glob's, or a split's files
-    if isinstance(items, list | tuple) and items and isinstance(items[0], PICTURES):
-        return classify(classifier, np.stack([from_picture(classifier, picture) for picture in items]))
-    return classify(classifier, from_array(classifier, items))
+    return classify(classifier, from_images(classifier, images))
 
 
 def classify(classifier: Predictor, inputs: np.ndarray) -> Predictions:

@@ -1,5 +1,6 @@
 """A classifier as an ONNX graph. ONNX puts channels first, so the graph transposes on the way in and to flatten."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -40,24 +41,18 @@ class Graph:
         return self.constants[-1].name
 
 
-def to_onnx(classifier: Classifier, scale: Scale, notes: dict[str, str]) -> bytes:
-    """The ONNX file for images on `scale`, with `notes` as its metadata."""
-    model, node = classifier.model, Graph()
+def to_onnx(members: Sequence[Classifier], scale: Scale, notes: dict[str, str]) -> bytes:
+    """The ONNX file of one classifier or an ensemble's `members`, for images on `scale`. `notes` are its metadata."""
+    model, node = members[0].model, Graph()
     x = node("Cast", "images", to=TensorProto.FLOAT)
     if scale != BYTES:
         x = node("Round", node("Mul", node("Clip", node("Div", node("Sub", x, scale.low), scale.span), 0, 1), 255))
     x = node("Transpose", node("Div", x, 255), perm=(0, 3, 1, 2))
-    values = [x]
-    for each in model.nodes(classifier.params):
-        values.append(
-            node("Sum", *(values[end] for end in each.ends)) if each.ends else _layer(node, each, values[each.source])
-        )
-    node(
-        "Softmax",
-        node("Div", node("Identity", values[-1], output="logits"), classifier.temperature),
-        output="probabilities",
-    )
-    dtype = TensorProto.UINT8 if scale.kind == "uint8" else TensorProto.FLOAT
+    logits = [_logits(node, member, x) for member in members]
+    calibrated = [node("Div", each, member.temperature) for each, member in zip(logits, members, strict=True)]
+    mean = node("Mean", *(node("Softmax", each) for each in calibrated), output="probabilities")
+    node("Identity", node("Log", node("Max", mean, np.finfo("f").tiny)) if members[1:] else logits[0], output="logits")
+    dtype = TensorProto.UINT8 if scale == BYTES else TensorProto.FLOAT
     images = helper.make_tensor_value_info("images", dtype, ("N", *model.input_shape))
     outputs = [
         helper.make_tensor_value_info(name, TensorProto.FLOAT, ("N", model.classes))
@@ -69,6 +64,18 @@ def to_onnx(classifier: Classifier, scale: Scale, notes: dict[str, str]) -> byte
     )
     helper.set_model_props(proto, notes)
     return proto.SerializeToString()
+
+
+def _logits(node: Graph, classifier: Classifier, x: str) -> str:
+    """With the ink path, a blank image has logits of 0."""
+    values = [x]
+    for each in classifier.model.nodes(classifier.params):
+        values.append(
+            node("Sum", *(values[end] for end in each.ends)) if each.ends else _layer(node, each, values[each.source])
+        )
+    if classifier.preprocessing != "ink":
+        return values[-1]
+    return node("Mul", values[-1], node("Sign", node("ReduceMax", node("Flatten", x), axes=[1])))
 
 
 def _layer(node: Graph, placed: Node, x: str) -> str:

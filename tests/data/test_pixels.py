@@ -48,13 +48,14 @@ def test_any_range_keeps_its_detail_and_is_applied_again(form, tmp_path):
     exported = jax.export.deserialize(bytearray((tmp_path / "m.jax").read_bytes()))
     expected = jd.predict(model, values).probabilities
     np.testing.assert_allclose(exported.call(values.astype(np.float32))[1], expected, atol=0.005)
+    np.testing.assert_allclose(exported.call(jd.preprocess(model, values))[1], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("values", [FORMS["signed"].astype(np.float32), IMAGES // 15 - IMAGES // 255])
 def test_onnx_applies_the_scale(values, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     jd.export(run := jd.fit(SMALL, (values, LABELS)), tmp_path / "m.onnx")
-    (found,) = runtime.InferenceSession(tmp_path / "m.onnx").run(["probabilities"], {"images": values})
+    (found,) = runtime.InferenceSession(tmp_path / "m.onnx").run(["probabilities"], {"images": np.float32(values)})
     np.testing.assert_allclose(found, jd.predict(run, values).probabilities, atol=0.005)
 
 
