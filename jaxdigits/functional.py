@@ -10,11 +10,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxdigits.errors import InputError, check_choice
-from jaxdigits.nn.model import Model, activations, as_float, check_params, in_precision
-from jaxdigits.nn.objective import cross_entropy, penalty
+from jaxdigits.nn.model import Model, as_float, check_params, in_precision
+from jaxdigits.nn.objective import Targets, check_targets, mean_cross_entropy, penalty
 from jaxdigits.nn.params import Params
-from jaxdigits.nn.tree import forward_pass
+from jaxdigits.nn.tree import forward_with_state
 from jaxdigits.tuned import blocks
+
+type Outputs = tuple[Array, dict[str, Array]]
 
 known_platform = jax.make_user_context()  # where the caller knows it, only that platform's path is traced
 
@@ -27,7 +29,7 @@ def apply(model: Model, params: Params, images: ArrayLike, *, key: Array | None 
     >>> jd.apply(model, params, images).shape
     (4, 10)
     """
-    return _output(model, params, images, key, tuned)
+    return output_and_state(model, params, images, key, tuned)[0]
 
 
 def features(model: Model, params: Params, images: ArrayLike, layer: str) -> Array:
@@ -37,7 +39,7 @@ def features(model: Model, params: Params, images: ArrayLike, layer: str) -> Arr
     (4, 784)
     """
     check_choice("layer", layer, names := model.names)
-    return _output(model, params, images, None, True, names.index(layer) + 1)
+    return output_and_state(model, params, images, None, True, names.index(layer) + 1)[0]
 
 
 def loss(
@@ -48,50 +50,46 @@ def loss(
     *,
     key: Array | None = None,
     label_smoothing: Array | float = 0.0,
+    weights: ArrayLike | None = None,
+    class_weights: ArrayLike | None = None,
     tuned: bool = True,
 ) -> Array:
-    """The mean cross-entropy for integer `labels` (N,), plus the layers' L2 terms.
+    """The mean cross-entropy for `labels`, integers (N,) or probabilities (N, classes), plus the layers' L2 terms.
 
-    A label outside the classes gives NaN. The other arguments are those of `apply`.
+    With `weights` (N,) or `class_weights` (classes,), the mean is weighted, and is normalised as in PyTorch.
+    A label outside the classes, or a negative weight, gives NaN. The other arguments are those of `apply`.
 
     >>> jax.grad(jd.loss, argnums=1)(model, params, images, labels)["dense1"]["kernel"].shape
     (784, 10)
     """
-    return loss_and_logits(model, params, images, labels, key, label_smoothing, tuned)[0]
+    targets = Targets.of(labels, label_smoothing, weights, class_weights)
+    return loss_and_outputs(model, params, images, targets, key, tuned)[0]
 
 
 @partial(jax.jit, static_argnames=("tuned", "depth"))
-def _output(
-    model: Model, params: Params, images: Array, key: Array | None, tuned: bool, depth: int | None = None
-) -> Array:
+def output_and_state(
+    model: Model, params: Params, images: Array, key: Array | None, tuned: bool = True, depth: int | None = None
+) -> Outputs:
+    """The logits or the output of the first `depth` nodes, and by name the arrays of `model.state` after this batch."""
     check_batch(model, params, images)
 
-    def plain() -> Array:
+    def plain() -> Outputs:
         lowered = in_precision(model, params)
-        return as_float(forward_pass(model.nodes(lowered, key)[:depth], as_float(images, lowered))[-1], params)
+        values, state = forward_with_state(model.nodes(lowered, key)[:depth], as_float(images, lowered))
+        return as_float(values[-1], params), state
 
-    return by_platform(
-        tuned and blocks.applies(params, images), lambda: blocks.output(model, params, images, key, depth), plain
-    )
+    tuned = tuned and blocks.applies(params, images) and not model.state
+    return by_platform(tuned, lambda: (blocks.output(model, params, images, key, depth), {}), plain)
 
 
 @partial(jax.jit, static_argnames="tuned")
-def loss_and_logits(
-    model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array, tuned: bool = True
-) -> tuple[Array, Array]:
-    """The loss, and for metrics the logits behind it, which carry no gradient."""
-    check_batch(model, params, images, labels)
-
-    def plain() -> tuple[Array, Array]:
-        logits = activations(model, params, images, key)[-1]
-        return cross_entropy(logits, labels, smoothing).mean(), logits
-
-    value, logits = by_platform(
-        tuned and blocks.applies(params, images),
-        cpu=lambda: blocks.mean_cross_entropy(model, params, images, labels, key, smoothing),
-        plain=plain,
-    )
-    return value + penalty(model, params), lax.stop_gradient(logits)
+def loss_and_outputs(
+    model: Model, params: Params, images: Array, targets: Targets, key: Array | None, tuned: bool = True
+) -> tuple[Array, Outputs]:
+    """The loss, and the logits and the state behind it, which carry no gradient."""
+    check_batch(model, params, images, targets)
+    logits, state = output_and_state(model, params, images, key, tuned)
+    return mean_cross_entropy(logits, targets) + penalty(model, params), lax.stop_gradient((logits, state))
 
 
 def by_platform[Result](tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
@@ -101,17 +99,15 @@ def by_platform[Result](tuned: bool, cpu: Callable[[], Result], plain: Callable[
     return cpu() if tuned and known_platform.value == "cpu" else plain()
 
 
-def check_batch(
-    model: Model, params: Params, images: Array | np.ndarray, labels: Array | np.ndarray | None = None
-) -> None:
+def check_batch(model: Model, params: Params, images: Array | np.ndarray, targets: Targets | None = None) -> None:
     """Check shapes and dtypes, which is all that is known while tracing."""
-    if isinstance(images, list | tuple) or isinstance(labels, list | tuple):
+    if any(isinstance(array, list | tuple) for array in (images, *(targets or ()))):
         raise InputError("Images and labels must be arrays, not lists.")
     if images.shape[1:] != model.input_shape or not len(images):
         expected = ", ".join(map(str, model.input_shape))
         raise InputError(f"The model takes images of shape (N, {expected}) with N > 0, not {images.shape}.")
     if images.dtype != jnp.uint8 and not jnp.issubdtype(images.dtype, jnp.floating):
         raise InputError(f"Images must be uint8, or floats in [0, 1], not {images.dtype}.")
-    if labels is not None and (labels.shape != images.shape[:1] or not jnp.issubdtype(labels.dtype, jnp.integer)):
-        raise InputError(f"Labels must be integers of shape ({len(images)},), not {labels.dtype} {labels.shape}.")
+    if targets:
+        check_targets(targets, len(images), model.classes)
     check_params(model, params)

@@ -18,7 +18,8 @@ from jaxdigits.gradients.report import GradientReport
 from jaxdigits.gradients.traces import Trace, both_traces
 from jaxdigits.gradients.verdict import TOLERANCE
 from jaxdigits.nn.activations import ReLU
-from jaxdigits.nn.model import Model, activations, statistics_in
+from jaxdigits.nn.model import Model, activations, constants_in
+from jaxdigits.nn.objective import Targets
 from jaxdigits.nn.params import Params, flatten, with_leaves
 from jaxdigits.nn.pooling import MaxPool
 from jaxdigits.statistics import update_statistics
@@ -36,28 +37,30 @@ def check_gradients(
     *,
     key: Array | None = None,
     label_smoothing: float = 0.0,
+    weights: ArrayLike | None = None,
+    class_weights: ArrayLike | None = None,
     gradient: Callable[..., Any] = manual_grad,
 ) -> GradientReport:
     """Compare manual, automatic and numeric gradients of `loss` on `images` (N, H, W, C), in float64.
 
-    `gradient` is called like `manual_grad`, with NumPy arrays: images as floats in [0, 1], and `key`
-    and `label_smoothing` only if you set them. Pass your own function to have it checked.
+    `gradient` is called like `manual_grad`, with NumPy arrays: images as floats in [0, 1], and each
+    keyword only if you set it. Pass your own function to have it checked.
 
     >>> jd.check_gradients(model, params, images, labels).ok
     True
     """
     images, labels = np.asarray(images), np.asarray(labels)
-    check_batch(model, params, images, labels)
-    if ((labels < 0) | (labels >= model.classes)).any():
+    weights, class_weights = (None if x is None else np.asarray(x) for x in (weights, class_weights))
+    check_batch(model, params, images, targets := Targets(labels, label_smoothing, weights, class_weights))
+    if labels.ndim == 1 and ((labels < 0) | (labels >= model.classes)).any():
         raise InputError(
             f"Labels must be from 0 to {model.classes - 1}, but they run from {labels.min()} to {labels.max()}."
         )
-    options: dict[str, Any] = {
-        name: value for name, value in (("key", key), ("label_smoothing", label_smoothing or None)) if value is not None
-    }
+    given = {"key": key, "label_smoothing": label_smoothing or None, "weights": weights, "class_weights": class_weights}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if key is None and not all(name in flatten(params) for name in model.statistics):
         params = update_statistics(model, params, images)
-    constants = statistics_in(model, params)
+    constants = constants_in(model, params)
     learned = {name: array for name, array in flatten(params).items() if name not in constants}
 
     def whole(leaves: dict[str, Any]) -> Params:
@@ -80,11 +83,7 @@ def check_gradients(
         report = replace(compare(problem, point), kinks=int(kinks), ties=int(ties))
         exact = by_name(only_learned(_auto_grad(model, whole(point), pixels, labels, **options)))
         if not report.ok:
-            traces = (
-                both_traces(model, whole(point), pixels, labels, key, label_smoothing)
-                if gradient is manual_grad
-                else None
-            )
+            traces = both_traces(model, whole(point), pixels, targets, key) if gradient is manual_grad else None
             report = _blame(report, model, traces, NEGLIGIBLE * problem.scale)
 
     single = jax.tree.map(np.float32, (whole(learned), pixels))

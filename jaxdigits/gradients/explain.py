@@ -9,7 +9,7 @@ from jaxdigits.gradients.compare import as_float64, exactly
 from jaxdigits.gradients.diagnosis import relative_error
 from jaxdigits.gradients.traces import both_traces
 from jaxdigits.nn.model import Model, abstract_params
-from jaxdigits.nn.objective import cross_entropy, penalty
+from jaxdigits.nn.objective import Targets, cross_entropy, penalty
 from jaxdigits.nn.params import Params, flatten
 
 
@@ -39,14 +39,14 @@ def explain(model: Model, params: Params, image: np.ndarray, label: int) -> list
     labels = jax.device_put(np.array([label], np.int32))
     with exactly():
         params = as_float64(params)
-        manual, auto = jax.device_get(both_traces(model, params, image[None], labels, None, 0.0))
+        manual, auto = jax.device_get(both_traces(model, params, image[None], Targets(labels), None))
         value = np.asarray(cross_entropy(manual.values[-1], labels, 0.0) + penalty(model, params))
     manual_grads, auto_grads, traces = flatten(manual.grads), flatten(auto.grads), []
     for index, node in enumerate(model.nodes(abstract_params(model))):
         gradients = {"dX": Gradient(manual.dx[index][0], auto.dx[index][0])}
         for part in {} if node.ends else flatten(node.params):
             name = f"{node.name}/{part}".removesuffix("/")
-            if part not in node.layer.statistics:
+            if node.layer.learns(part):
                 gradients[f"d {part or 'params'}"] = Gradient(manual_grads[name], auto_grads[name])
         output = manual.values[index + 1][0]
         traces.append(LayerTrace(node.name, node.layer.formula, node.layer.backward_formula, output, gradients))

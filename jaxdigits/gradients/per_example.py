@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxdigits.errors import SettingError
 from jaxdigits.functional import check_batch, loss
 from jaxdigits.nn.model import Model
+from jaxdigits.nn.objective import Targets
 from jaxdigits.nn.params import Params
 from jaxdigits.tuned.single import for_single_images
 
@@ -50,7 +51,7 @@ def per_example_norms(
 def _each(
     keep: Callable[[Params], Any], model: Model, params: Params, images: Array, labels: Array, eps: float, chunk: int
 ) -> Any:
-    check_batch(model, params, images, labels)
+    check_batch(model, params, images, Targets(labels))
     if chunk < 1:
         raise SettingError(f"The chunk must be 1 or more, not {chunk}.")
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxdigits.gradients import manual
 from jaxdigits.nn.model import Model, activations
-from jaxdigits.nn.objective import cross_entropy
+from jaxdigits.nn.objective import Targets, mean_cross_entropy
 from jaxdigits.nn.params import Params, Weights
 from jaxdigits.nn.tree import Node, backward_pass, layer_backward
 
@@ -23,7 +23,7 @@ class Trace(NamedTuple):
 
 @jax.jit
 def both_traces(
-    model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array | float
+    model: Model, params: Params, images: Array, targets: Targets, key: Array | None
 ) -> tuple[Trace, Trace]:
     """The manual trace and the automatic one."""
     nodes, values = model.nodes(params, key), activations(model, params, images, key)
@@ -33,8 +33,8 @@ def both_traces(
         dx = [backward(node, values[node.source], cotangents[number])[0] for number, node in enumerate(nodes, 1)]
         return Trace(values, [*dx, dy], grads)
 
-    automatic = jax.grad(lambda logits: cross_entropy(logits, labels, smoothing).mean())(values[-1])
-    by_hand = manual.cross_entropy_backward(values[-1], labels, smoothing)
+    automatic = jax.grad(mean_cross_entropy)(values[-1], targets)
+    by_hand = manual.cross_entropy_backward(values[-1], targets)
     return trace(layer_backward, by_hand), trace(_autodiff_backward, automatic)
 
 

@@ -6,10 +6,11 @@ from numbers import Integral
 from typing import Any, ClassVar, Self, dataclass_transform
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.errors import InputError
-from jaxdigits.nn.params import Weights
+from jaxdigits.nn.params import Weights, is_within
 
 type Shape = tuple[int, ...]
 
@@ -52,12 +53,14 @@ class Layer(PyTreeNode):
 
     Set `mixes_examples = False` if each example's output depends on that example alone. A large batch can then run
     in blocks, which is faster on a CPU. `statistics` names the parameters that `measure` finds, not training.
+    `state` names those that each step takes from `forward_with_state`, such as running averages.
     """
 
     formula: ClassVar[str] = ""
     backward_formula: ClassVar[str] = ""
     mixes_examples: ClassVar[bool] = True
     statistics: ClassVar[tuple[str, ...]] = ()
+    state: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -82,13 +85,26 @@ class Layer(PyTreeNode):
         """Fresh parameters, as any pytree. `scheme` is the one given to `jaxdigits.init`."""
         return {}
 
+    def learns(self, name: str) -> bool:
+        """Whether the optimiser changes the layer's array of that name."""
+        return not is_within(name, (*self.statistics, *self.state))
+
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """The output y."""
         raise InputError(f"{type(self).__name__} has no forward method.")
 
+    def forward_with_state(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, dict[str, Weights]]:
+        """The output y, and the layer's `state` after this batch."""
+        return self.forward(params, x, key), {}
+
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """Given dy = ∂L/∂y, return ∂L/∂x and ∂L/∂params. The statistics may be left out."""
         raise InputError(f"{type(self).__name__} has no backward method, which manual gradients need.")
+
+    def with_zeros(self, grads: Weights, params: Weights) -> Weights:
+        """What `backward` gave, completed with zeros for the statistics and the state."""
+        constants = {name: params[name] for name in (*self.statistics, *self.state) if name in params}
+        return grads | jax.tree.map(jnp.zeros_like, constants) if constants else grads
 
     def penalty(self, params: Weights) -> Array | float:
         """What the layer adds to the loss."""

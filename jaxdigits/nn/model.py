@@ -86,6 +86,11 @@ class Model(PyTreeNode):
         """The names of the arrays that `update_statistics` measures, such as "norm1/mean"."""
         return [f"{node.name}/{name}" for node in self.nodes() for name in node.layer.statistics]
 
+    @property
+    def state(self) -> list[str]:
+        """The names of the arrays that each training step moves on, such as a Flax network's running averages."""
+        return [f"{node.name}/{name}" for node in self.nodes() for name in node.layer.state]
+
     def has(self, kind: type[Layer]) -> bool:
         """Whether any layer, at any depth, is of that class."""
         return any(isinstance(node.layer, kind) for node in self.nodes())
@@ -132,10 +137,15 @@ def count_params(model: Model) -> int:
     return sum(math.prod(array.shape) for array in jax.tree.leaves(abstract_params(model)))
 
 
-def statistics_in(model: Model, params: Params) -> dict[str, Array]:
-    """The leaves of `params` that are statistics, by name."""
-    declared = model.statistics
-    return {name: x for name, x in flatten(params).items() if any(f"{name}/".startswith(f"{s}/") for s in declared)}
+def constants_in(model: Model, params: Params) -> dict[str, Array]:
+    """The leaves of `params` that no optimiser may change, by name: statistics, state, and those of frozen layers."""
+    return {
+        f"{node.name}/{name}".removesuffix("/"): array
+        for node in model.nodes(params)
+        if not node.ends
+        for name, array in flatten(node.params).items()
+        if not node.layer.learns(name)
+    }
 
 
 def check_params(model: Model, params: Params) -> None:

@@ -1,5 +1,6 @@
 """Parameters are nested dicts: one level for each container, then each layer's own pytree."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,6 +13,11 @@ type Path = tuple[str, ...]  # a layer's name, after those of the containers aro
 def leaf_name(path: jax.tree_util.KeyPath) -> str:
     """An array's place in a pytree, such as "residual1/conv1/kernel"."""
     return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def is_within(name: str, groups: Iterable[str]) -> bool:
+    """Whether a name such as "residual1/conv1" is one of `groups`, or lies under one."""
+    return any(f"{name}/".startswith(f"{group}/") for group in groups)
 
 
 def flatten(tree: Any) -> dict[str, Any]:

@@ -78,21 +78,31 @@ def walk(
 
 def forward_pass(nodes: Sequence[Node], x: Array) -> list[Array]:
     """Every value: the batch `x`, and then each node's output."""
-    values = [x]
+    return forward_with_state(nodes, x)[0]
+
+
+def forward_with_state(nodes: Sequence[Node], x: Array) -> tuple[list[Array], dict[str, Array]]:
+    """Every value, and by name the arrays of the layers' state after this batch."""
+    values, states = [x], {}
     for node in nodes:
-        values.append(node_output(node, values))
-    return values
+        y, states[node.name] = _run(node, values)
+        values.append(y)
+    return values, flatten(states)
 
 
 def node_output(node: Node, values: Sequence[Array]) -> Array:
     """One node's output, given the `values` of all nodes before it."""
+    return _run(node, values)[0]
+
+
+def _run(node: Node, values: Sequence[Array]) -> tuple[Array, dict[str, Weights]]:
     with jax.named_scope(node.name):
         if node.ends:
-            return reduce(operator.add, (values[end] for end in node.ends))
-        y = node.layer.forward(node.params, x := values[node.source], node.key).astype(x.dtype)
+            return reduce(operator.add, (values[end] for end in node.ends)), {}
+        y, state = node.layer.forward_with_state(node.params, x := values[node.source], node.key)
     if y.shape[1:] != node.output_shape:
         raise InputError(f"Layer {node.name} gave shape {y.shape[1:]}, but its output_shape is {node.output_shape}.")
-    return y
+    return y.astype(x.dtype), state
 
 
 def layer_backward(node: Node, x: Array, dy: Array) -> tuple[Array, Weights]:
@@ -102,10 +112,7 @@ def layer_backward(node: Node, x: Array, dy: Array) -> tuple[Array, Weights]:
             dx, grads = node.layer.backward(node.params, x, dy, node.key)
     except jax.errors.TracerArrayConversionError as error:
         raise InputError(f"The backward method of {node.name} calls NumPy. A layer must use jax.numpy.") from error
-    zeros = {
-        name: jax.tree.map(jnp.zeros_like, node.params[name]) for name in node.layer.statistics if name in node.params
-    }
-    grads = grads | zeros if zeros else grads
+    grads = node.layer.with_zeros(grads, node.params)
     found, expected = (jax.tree.map(jnp.shape, tree) for tree in ((dx, grads), (x, node.params)))
     if found != expected:
         raise InputError(f"The backward method of {node.name} returned shapes {found}, not {expected}.")

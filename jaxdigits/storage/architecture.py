@@ -28,8 +28,12 @@ def to_json(model: Model) -> dict[str, Any]:
     return {"input_shape": model.input_shape, "layers": _encoded(model.layers)}
 
 
-def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]]) -> Model:
-    """The inverse of `to_json`. Call it within `reading`, since a malformed description raises anything."""
+def from_json(description: dict[str, Any], own_layers: Iterable[type[Layer]], like: Model | None = None) -> Model:
+    """The inverse of `to_json`. Call it within `reading`, since a malformed description raises anything.
+
+    The model `like` supplies the code that a description lacks.
+    """
+    own_layers = [*own_layers, *(type(node.layer) for node in (like.nodes() if like else ()))]
     types = {(False, kind.__name__): kind for kind in LAYERS} | {(True, kind.__name__): kind for kind in own_layers}
     count = itertools.count(1)
 

@@ -48,10 +48,13 @@ def to_bytes(classifier: Classifier) -> bytes:
     return envelope.pack("model", described, arrays | classifier.exposure._asdict())
 
 
-def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = ()) -> Classifier:
+def load(
+    path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = (), model: Model | None = None
+) -> Classifier:
     """Read a model file, or the one in a run's folder; by default, the ready-made digit model.
 
-    `layers` are the classes of any layers of your own.
+    `layers` are the classes of any layers of your own. A file holds no code, so for a network from Flax, Equinox
+    or two functions, pass the `model` that it was saved with.
 
     >>> jd.load().class_names[:3]
     ('0', '1', '2')
@@ -65,7 +68,7 @@ def load(path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] =
         raise InputError(f"There is no model file {path}. `jaxdigits train` makes one.")
     header, tensors = envelope.unpack("model", path)
     with reading(path, "a jaxdigits model file (it is damaged)"):
-        model = architecture.from_json(header["model"], layers)
+        model = architecture.from_json(header["model"], layers, model)
         exposure = Exposure(**{name: tensors.pop(name) for name in Exposure._fields if name in tensors})
         if any(ids.ndim != 1 or ids.dtype != np.uint64 for ids in exposure):
             raise ValueError("its fingerprints are malformed")

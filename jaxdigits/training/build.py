@@ -107,7 +107,7 @@ def train_steps(
             images = config.augmentation(jax.random.fold_in(augment_key, state.step), as_float(images, state.params))
         optimizer = config.transformation(model, rates[row])
         images = config.shard(images, "batch")
-        state, (loss, logits) = train_step(model, optimizer, state, images, labels, key=dropout_key, **options)  # type: ignore[arg-type]
+        state, (loss, logits, _) = train_step(model, optimizer, state, images, labels, key=dropout_key, **options)  # type: ignore[arg-type]
 
         losses, right = example_metrics(logits, labels, config.label_smoothing)
         metrics = jnp.stack([losses + (loss - losses.mean()), right])  # with the L2 terms, or a user's own loss

@@ -107,8 +107,8 @@ def test_a_faulty_gradient_function_is_named(gradient, arrays, cause, mnist):
 
 
 def test_labels_that_are_not_one_hot_are_blamed_on_the_loss(mnist, monkeypatch):
-    def subtracts_labels(logits, labels, smoothing):
-        return (jax.nn.softmax(logits) - labels[:, None]) / len(labels)
+    def subtracts_labels(logits, targets):
+        return (jax.nn.softmax(logits) - targets.labels[:, None]) / len(logits)
 
     monkeypatch.setattr(manual, "cross_entropy_backward", subtracts_labels)
     report = check(mnist, jd.get_model("mlp", hidden=[9]))  # a model that no other test has compiled
