@@ -29,7 +29,10 @@ from jaxdigits.training.recipes import get_recipe, recipe_for
 JOB, START = "run.json", "start.safetensors"
 SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
     name: name
-    for name in ("init", "epochs", "batch_size", "target_accuracy", "target_on", "validation", "gradients", "precision")
+    for name in (
+        *("init", "epochs", "batch_size", "schedule", "validation", "gradients", "precision"),
+        *("target_accuracy", "target_on", "keep_best", "patience", "monitor"),
+    )
 }
 
 
@@ -46,6 +49,12 @@ class Job(NamedTuple):
     shape: tuple[int, ...] | None
     start: Classifier | None = None
     scale_chosen: bool = True
+
+    @property
+    def parent(self) -> Classifier | None:
+        """The classifier to fine-tune, with what the options changed in its network."""
+        assert self.recipe.model is not None
+        return self.start and replace(self.start, model=edits.with_classes(self.recipe.model, self.start.model.classes))
 
     def announce(self, device: str) -> None:
         """Say what is about to be trained."""
@@ -73,6 +82,8 @@ def new_job(given: dict[str, Any]) -> Job:
         raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {given['hidden']!r}.")
     settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
     start = load(model) if model and model not in NETWORKS else None
+    if "monitor" in given and not given.keys() & {"keep_best", "patience"}:
+        raise SettingError("--monitor says which parameters are the best. Add --keep-best or --patience.")
     recipe = starting_from(start, get_recipe(name or "mnist", **settings))  # bad settings end it before data is read
     if start and sizes is not None:
         raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")
@@ -94,7 +105,7 @@ def new_job(given: dict[str, Any]) -> Job:
     return Job(given, recipe, data, _absolute(source), shape, start)
 
 
-def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
+def resumed_job(folder: Path, given: dict[str, Any], command: str = "train") -> Job:
     """The job as it was settled. Options may repeat it, and `--data` may say where its data has moved to."""
     if not (path := folder / JOB).is_file():
         raise InputError(f"{folder} holds no run to resume: it has no {JOB}.")
@@ -109,6 +120,8 @@ def resumed_job(folder: Path, given: dict[str, Any]) -> Job:
         scale_chosen = saved.get("scale_chosen", False)
         first, source = dict(saved["given"]), _absolute(given.get("data") or saved["source"])
         shape, tuned = saved["shape"] and tuple(saved["shape"]), first.get("model", "mlp") not in NETWORKS
+    if command != (began := "sweep" if "seeds" in first else "train"):
+        raise InputError(f"{folder} was written by `jaxdigits {began}`. Go on with `jaxdigits {began} --resume`.")
     settled = {"seed": 0, "recipe": recipe.name} | {
         option: getattr(recipe, field) for option, field in SETTINGS.items()
     }

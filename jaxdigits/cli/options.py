@@ -48,6 +48,19 @@ Init = Annotated[str | None, Option(help="he, glorot or uniform:LOW,HIGH.")]
 Epochs = Annotated[float | None, Option(help="Passes over the data. Fractions are allowed.")]
 BatchSize = Annotated[str | None, Option(help="Images in each step, or full.")]
 Validation = Annotated[float | None, Option(help="The share of the training images to hold out.")]
+Schedule = Annotated[str | None, Option(help="constant, linear, cosine, steps or inverse-time.")]
+KeepBest = Annotated[bool | None, Option("--keep-best", help="End with the parameters that validated best.")]
+Patience = Annotated[
+    float | None, Option(help="Keep the best parameters, and stop after so many epochs without better ones.")
+]
+Monitor = Annotated[
+    str | None, Option(help="What best means on the validation images: accuracy (the default) or loss.")
+]
+ModelToTrain = Annotated[
+    str | None, Option(help="A network to use instead, adapted to the data; or a saved model to fine-tune.")
+]
+Resume = Annotated[Path | None, Option(help="Go on from what is in this folder. No other option is needed.")]
+CheckpointSeconds = Annotated[float, Option(min=0, help="The time between checkpoints.")]
 Preprocess = Annotated[
     str | None, Option(help="ink (find the writing) or fit (stretch the picture), instead of what suits the model.")
 ]
@@ -79,6 +92,11 @@ def check_model(model: str) -> None:
     """Raise `SettingError` unless it is a network's name or a path."""
     if model not in NETWORKS and not Path(model).exists():
         raise SettingError(f"{model!r} is neither a file nor a network. The networks are: {', '.join(NETWORKS)}.")
+
+
+def check_resume(resume: Path | None, out: Path | None) -> None:
+    if resume and out and out.resolve() != resume.resolve():
+        raise SettingError("A resumed run stays in its folder. Leave out --out.")
 
 
 def read_data(source: str, **options: Any) -> Dataset:

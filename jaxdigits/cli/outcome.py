@@ -18,6 +18,7 @@ from jaxdigits.training.folds import CrossValidation
 
 OUTCOMES = {
     "completed": (0, ""),
+    "stopped_early": (0, "Stopped early: the validation score no longer improved."),
     "target_reached": (0, "The target accuracy was reached."),
     "target_missed": (1, "The target accuracy was not reached. Try more --epochs or a larger model."),
     "non_finite_loss": (1, "The loss stopped being finite. The last good model is kept. Try a lower --lr."),
@@ -34,6 +35,8 @@ def tell(
         say(f"Split: {describe_split(run, data)}")
     if message := OUTCOMES[run.stop_reason][1]:
         say(message)
+    if run.best_step:
+        say(f"Kept the parameters of step {run.best_step:,} of {run.training['steps']:,}, which validated best.")
     if run.stop_reason == "interrupted":
         say(f"To go on: {shell_command(*_program('train'), '--resume', folder)}")
     test = _test(run, data, crossed)
@@ -58,6 +61,7 @@ def tell(
             "compile_seconds": compiling,
             "device": device,
             "stop_reason": run.stop_reason,
+            "best_step": run.best_step,
             "model_path": str(path),
         }
         return print_json(

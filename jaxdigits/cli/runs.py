@@ -19,11 +19,12 @@ from jaxdigits.inference.ensemble import Predictor, members_of
 from jaxdigits.inference.evaluation import Evaluation
 from jaxdigits.storage.files import remove_leftovers, to_json, write_atomically
 from jaxdigits.storage.model_file import CHECKPOINTS, FILE_NAME
-from jaxdigits.training.loop import Progress, Record
+from jaxdigits.training.loop import RECORDED, Progress
 
 METRICS, BOARD, TABLE = "metrics.jsonl", "tensorboard", "sweep.csv"
 REPORT, MEMBERS, CHART, LOCK = "report.html", "runs.csv", "sweep.png", ".lock"
-WRITTEN = (FILE_NAME, METRICS, CHECKPOINTS, JOB, START, BOARD, REPORT, TABLE, MEMBERS, CHART, "rank-[0-9]*", LOCK)
+RANKS, SETTINGS = "rank-[0-9]*", "setting-[0-9]*"
+WRITTEN = (FILE_NAME, METRICS, CHECKPOINTS, JOB, START, BOARD, REPORT, TABLE, MEMBERS, CHART, RANKS, SETTINGS, LOCK)
 
 
 @contextmanager
@@ -48,7 +49,7 @@ def claim(out: Path | None, name: str, marker: str = METRICS) -> Iterator[Path]:
                 f"{out} holds {taken[0].name}, which a run would overwrite. Choose a new folder with --out."
             )
         if out:
-            resume = ", or go on with train --resume" * (out / JOB).exists()
+            resume = f", or go on with {'sweep' if (out / TABLE).exists() else 'train'} --resume" * (out / JOB).exists()
             raise InputError(f"{out} holds another run. Choose a new folder with --out{resume}.")
     try:
         yield folder
@@ -86,15 +87,23 @@ def _open(job: Job, out: Path | None, resume: Path | None, board: bool, stack: E
         with needing("tensorboardX", "--tensorboard"):
             from tensorboardX import SummaryWriter
     folder = resume or stack.enter_context(claim(out, job.recipe.name))
-    try:
-        stack.enter_context(FileLock(folder / LOCK, timeout=0))
-    except Timeout:
-        raise InputError(f"The run in {folder} is still going. Stop it before you resume it.") from None
-    if resume:
-        remove_leftovers(folder)
-        stack.enter_context(_undone_if_refused(folder / JOB))
-    job.write(folder)  # on resuming too, since the data may have moved
+    stack.enter_context(occupied(folder, job, resumed=bool(resume)))
     return folder, stack.enter_context(SummaryWriter(str(folder / BOARD), purge_step=0)) if board else None
+
+
+@contextmanager
+def occupied(folder: Path, job: Job, resumed: bool) -> Iterator[None]:
+    """Lock the folder, and write the job into it."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(FileLock(folder / LOCK, timeout=0))
+        except Timeout:
+            raise InputError(f"The run in {folder} is still going. Stop it before you resume it.") from None
+        if resumed:
+            remove_leftovers(folder)
+            stack.enter_context(_undone_if_refused(folder / JOB))
+        job.write(folder)  # on resuming too, since the data may have moved
+        yield
 
 
 @contextmanager
@@ -136,7 +145,7 @@ def read_history(model: Path) -> list[Any]:
     metrics = (model if model.is_dir() else model.parent) / METRICS
     with reading(metrics, "a run's metrics"):
         records = map(json.loads, metrics.read_text("utf-8").splitlines() if metrics.exists() else ())
-        return [{name: record[name] for name in Record.__annotations__} for record in records]
+        return [{name: record[name] for name in RECORDED} for record in records]
 
 
 def write_report(path: Path, title: str, history: list[Any], classifier: Predictor, result: Evaluation) -> None:

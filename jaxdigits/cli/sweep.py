@@ -1,5 +1,6 @@
 """`jaxdigits sweep`"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,63 +8,77 @@ import typer
 from typer import Option
 
 from jaxdigits.cli import options, outcome, process, runs, summary
-from jaxdigits.cli.job import new_job
+from jaxdigits.cli.job import new_job, resumed_job
 from jaxdigits.cli.terminal import print_json, progress_bar, say, shell_command
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.inference.evaluation import evaluate, largest_share
-from jaxdigits.nn.zoo import NETWORKS
 from jaxdigits.storage.files import to_csv, write_atomically
 from jaxdigits.storage.model_file import MEMBER_NAME, save
+from jaxdigits.training.resume import CHECKPOINT_SECONDS
 from jaxdigits.training.sweeps import MODES, Sweep, sweep
+
+GRID = ("seeds", "lr", "l2", "dropout", "mode")
 
 
 def command(
     recipe: options.RecipeName = None,
     data: options.Data = None,
-    model: Annotated[str | None, Option(help="A network to use instead, adapted to the data's shape.")] = None,
+    model: options.ModelToTrain = None,
     hidden: options.Hidden = None,
     activation: options.Activation = None,
     init: options.Init = None,
     epochs: options.Epochs = None,
+    schedule: options.Schedule = None,
     batch_size: options.BatchSize = None,
     validation: options.Validation = None,
+    keep_best: options.KeepBest = None,
+    patience: options.Patience = None,
+    monitor: options.Monitor = None,
     labels: options.Labels = None,
     groups: options.Groups = None,
     precision: options.Precision = None,
-    seeds: Annotated[str, Option(help="How many seeds, or a list of them such as 3,4,5.")] = "3",
+    seeds: Annotated[str | None, Option(help="How many seeds (3 by default), or a list such as 3,4,5.")] = None,
     lr: Annotated[str | None, Option(help="Learning rates, such as 0.01,0.03,0.1.")] = None,
     l2: Annotated[str | None, Option(help="L2 weights, such as 0,1e-4.")] = None,
     dropout: Annotated[str | None, Option(help="Dropout rates, such as 0,0.5.")] = None,
-    mode: Annotated[str, Option(help="auto, vmap or sequence.")] = "auto",
+    mode: Annotated[str | None, Option(help="auto (the default), vmap or sequence.")] = None,
     device: options.Device = None,
     out: Annotated[Path | None, Option(help="The sweep's folder. By default, a new one under runs/.")] = None,
+    resume: options.Resume = None,
+    checkpoint_seconds: options.CheckpointSeconds = CHECKPOINT_SECONDS,
     as_json: options.Json = False,
 ) -> None:
     given = dict(locals())
-    for own in ("seeds", "lr", "l2", "dropout", "mode", "device", "out", "as_json"):
-        del given[own]
-    check_choice("mode", mode, MODES)
-    check_choice("model", model or "mlp", NETWORKS)
-    numbers = options.numbers("seeds", seeds, int) or []
-    rates, weights, shares = (options.numbers(*each) for each in (("lr", lr), ("l2", l2), ("dropout", dropout)))
+    for free in ("device", "out", "resume", "checkpoint_seconds", "as_json"):
+        del given[free]  # the rest decide the result
+    options.check_resume(resume, out)
+    chosen = {name: given[name] for name in GRID} | {"seeds": seeds or "3", "mode": mode or "auto"}
+    _grid(chosen)  # a bad list ends it before data is read
     device = process.set_up(device)
-    (job := new_job(given)).announce(process.describe_devices(device))
+    if resume:
+        job = resumed_job(resume, given, "sweep")
+    else:
+        job = new_job({name: value for name, value in given.items() if name not in GRID})
+        job = job._replace(given=job.given | chosen)
+    job.announce(process.describe_devices(device))
     with (
-        runs.claim(out, f"sweep-{job.recipe.name}", runs.TABLE) as folder,
+        nullcontext(resume) if resume else runs.claim(out, f"sweep-{job.recipe.name}", runs.TABLE) as folder,
+        runs.occupied(folder, job, resumed=bool(resume)),
         process.stop_on_signal() as stop,
         progress_bar() as update,
     ):
         result = sweep(
             job.recipe,
             job.data,
-            seeds=numbers if "," in seeds or len(numbers) != 1 else numbers[0],
-            learning_rates=rates,
-            l2=weights,
-            dropout=shares,
-            mode=mode,
+            **_grid(job.given),
+            start=job.parent,
+            checkpoints=folder,
+            checkpoint_seconds=checkpoint_seconds,
             on_progress=lambda progress: update("Training", progress.step, progress.steps),
             should_stop=stop,
         )
+        if result.interrupted:
+            say(f"To go on: {shell_command('jaxdigits', 'sweep', '--resume', folder)}")
         if not result.settings:
             say("Interrupted before any run had finished.")
             raise typer.Exit(stop.status)
@@ -88,6 +103,15 @@ def command(
     raise typer.Exit(stop.status if result.interrupted else 0)
 
 
+def _grid(given: dict[str, Any]) -> dict[str, Any]:
+    """`sweep`'s arguments, from the options in `GRID`."""
+    check_choice("mode", given["mode"], MODES)
+    seeds = options.numbers("seeds", given["seeds"], int) or []
+    grid = {"seeds": seeds if "," in given["seeds"] or len(seeds) != 1 else seeds[0], "mode": given["mode"]}
+    lists = {"learning_rates": "lr", "l2": "l2", "dropout": "dropout"}
+    return grid | {name: options.numbers(option, given[option]) for name, option in lists.items()}
+
+
 def _rows(result: Sweep) -> list[dict[str, Any]]:
     return [{"rank": rank} | setting.row() for rank, setting in enumerate(result.settings, 1)]
 
@@ -95,6 +119,8 @@ def _rows(result: Sweep) -> list[dict[str, Any]]:
 def _write(result: Sweep, folder: Path) -> None:
     from jaxdigits.reports.plots import render, sweep_chart  # matplotlib takes half a second to import
 
+    for earlier in folder.glob(f"{runs.RANKS}/{MEMBER_NAME.format('*')}"):  # ranked before the sweep was resumed
+        earlier.unlink()
     for rank, setting in enumerate(result.settings, 1):
         for run in setting.finished:
             save(run, folder / f"rank-{rank}" / MEMBER_NAME.format(run.seed))

@@ -1,7 +1,6 @@
 """`jaxdigits train`"""
 
 from collections.abc import Callable
-from copy import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,12 +12,11 @@ from jaxdigits.cli import cluster, options, outcome, process, runs
 from jaxdigits.cli.job import Job, new_job, resumed_job
 from jaxdigits.cli.terminal import progress_bar, say
 from jaxdigits.data import splits
-from jaxdigits.errors import SettingError
-from jaxdigits.nn.edits import with_classes
 from jaxdigits.storage.model_file import FILE_NAME, save
-from jaxdigits.training.fit import CHECKPOINT_SECONDS, Run, fit
+from jaxdigits.training.fit import Run, fit
 from jaxdigits.training.folds import CHECKPOINT, CrossValidation, cross_validate
 from jaxdigits.training.loop import Progress
+from jaxdigits.training.resume import CHECKPOINT_SECONDS
 
 HOSTS = "Several hosts (found by themselves under SLURM and on a TPU pod)"
 
@@ -26,21 +24,23 @@ HOSTS = "Several hosts (found by themselves under SLURM and on a TPU pod)"
 def command(
     recipe: options.RecipeName = None,
     data: options.Data = None,
-    model: Annotated[
-        str | None, Option(help="A network to use instead, adapted to the data; or a saved model to fine-tune.")
-    ] = None,
+    model: options.ModelToTrain = None,
     hidden: options.Hidden = None,
     activation: options.Activation = None,
     init: options.Init = None,
     l2: Annotated[float | None, Option(min=0, help="The weight of the kernels' squared sum in the loss.")] = None,
     epochs: options.Epochs = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
+    schedule: options.Schedule = None,
     batch_size: options.BatchSize = None,
     target_accuracy: Annotated[
         float | None, Option(help="Stop at this accuracy. Without --epochs, try up to 63 times the recipe's epochs.")
     ] = None,
     target_on: Annotated[str | None, Option(help="train (the default) or validation.")] = None,
     validation: options.Validation = None,
+    keep_best: options.KeepBest = None,
+    patience: options.Patience = None,
+    monitor: options.Monitor = None,
     labels: options.Labels = None,
     groups: options.Groups = None,
     folds: Annotated[int | None, Option(min=2, help="Cross-validate first, then train on everything.")] = None,
@@ -50,8 +50,8 @@ def command(
     preprocess: options.Preprocess = None,
     device: options.Device = None,
     out: Annotated[Path | None, Option(help="The run's folder. By default, a new one under runs/.")] = None,
-    resume: Annotated[Path | None, Option(help="Go on with the run in this folder. No other option is needed.")] = None,
-    checkpoint_seconds: Annotated[float, Option(min=0, help="The time between checkpoints.")] = CHECKPOINT_SECONDS,
+    resume: options.Resume = None,
+    checkpoint_seconds: options.CheckpointSeconds = CHECKPOINT_SECONDS,
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also write the metrics for TensorBoard.")] = False,
     report: Annotated[bool, Option("--report", help="Also write report.html.")] = False,
     as_json: options.Json = False,
@@ -62,8 +62,7 @@ def command(
     given = dict(locals())
     for free in ("device", "out", "resume", "checkpoint_seconds", "tensorboard", "report", "as_json", *cluster.OPTIONS):
         del given[free]  # the rest decide the result
-    if resume and out and out.resolve() != resume.resolve():
-        raise SettingError("A resumed run stays in its folder. Leave out --out.")
+    options.check_resume(resume, out)
     with cluster.joined(coordinator, processes, process_id, device):
         device = process.set_up(device)
         job = resumed_job(resume, given) if resume else new_job(given)
@@ -89,9 +88,7 @@ def _train(job: Job, folder: Path, log: Callable[[Progress], None], **more: Any)
             if progress.fold is None:
                 log(progress)
 
-        assert recipe.model is not None
-        start = job.start and replace(job.start, model=with_classes(recipe.model, job.start.model.classes))
-        more |= {"seed": job.given.get("seed", 0), "start": start, "on_progress": show}
+        more |= {"seed": job.given.get("seed", 0), "start": job.parent, "on_progress": show}
         if not folds:
             return fit(recipe, data, checkpoint=folder / CHECKPOINT, **more), None
         say(f"Split: {folds} folds of the training images, {splits.describe(data.train)}")

@@ -19,9 +19,13 @@ def epoch_length(loader: Iterable[Any], given: int | None) -> int:
     """The batches in an epoch: as `given`, or the loader's length."""
     with suppress(TypeError):  # PyTorch's and TensorFlow's loaders have __len__ even where the length is unknown
         given = len(loader) if given is None else given  # type: ignore[arg-type]
-    if not isinstance(given, int | np.integer) or given < 1:
+    return check_epoch_length(given)
+
+
+def check_epoch_length(steps: object) -> int:
+    if not isinstance(steps, int | np.integer) or steps < 1:
         raise SettingError("The schedule needs the number of batches in an epoch. Pass steps_per_epoch, above 0.")
-    return int(given)
+    return int(steps)
 
 
 def is_pair(data: object) -> bool:

@@ -42,9 +42,7 @@ def divide(
     """
     train, validation, members = data.train, data.validation, np.arange(len(data.train), dtype=np.int32)
     if exclude is not None:
-        if np.shape(exclude) != members.shape or np.all(exclude):
-            raise SettingError(f"exclude must be a mask of shape {members.shape} that leaves some images.")
-        members = members[np.logical_not(exclude)]
+        members = members[~exclusion_mask(exclude, len(train))]
     pool = splits.Pool.of(train, copies_apart)
     inherited = seen_before(train) if seen_before and copies_apart else np.zeros(len(train), bool)
 
@@ -69,11 +67,20 @@ def divide(
                 "No images are held out: %s.", "the saved model has trained on too many" if inherited.any() else few
             )
     if ranked and not validation:
-        raise InputError("A sweep, or a target on validation accuracy, needs validation images. None are held out.")
+        raise InputError(
+            "A sweep, early stopping or a target on validation accuracy needs validation images. None are held out."
+        )
     calibration = validation
     if calibrate and not validation and exclude is None and len(members) >= MIN_TO_SPARE:
         members, calibration = set_aside(min(CALIBRATION_SHARE, CALIBRATION_IMAGES / len(members)))
     return Division(members, inherited, validation, calibration, share)
+
+
+def exclusion_mask(exclude: np.ndarray | None, count: int) -> np.ndarray:
+    """A user's mask of the images to leave out, checked, as booleans (count,)."""
+    if exclude is not None and (np.shape(exclude) != (count,) or np.all(exclude)):
+        raise SettingError(f"exclude must be a mask of shape ({count},) that leaves some images.")
+    return np.zeros(count, bool) if exclude is None else np.asarray(exclude, bool)
 
 
 def _not_trained_on(

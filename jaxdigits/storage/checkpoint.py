@@ -18,7 +18,7 @@ from jaxdigits.storage.files import write_atomically
 def write(path: Path, described: dict[str, Any], state: Any) -> None:
     """Save the pytree `state`, with the JSON values `described`."""
     leaves = jax.tree.leaves_with_path(state)
-    arrays = {leaf_name(place): jax.random.key_data(leaf) if _is_key(leaf) else leaf for place, leaf in leaves}
+    arrays = {leaf_name(place): jax.random.key_data(leaf) if is_key(leaf) else leaf for place, leaf in leaves}
     write_atomically(path, envelope.pack("checkpoint", described, arrays))
 
 
@@ -34,7 +34,7 @@ def fill(state: Any, arrays: envelope.Tensors, path: Path) -> Any:
 
     def restored(place: Any, leaf: jax.Array) -> Any:
         array = arrays[leaf_name(place)]
-        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf)) if _is_key(leaf) else array
+        return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf)) if is_key(leaf) else array
 
     return jax.tree.map_with_path(restored, state)
 
@@ -44,9 +44,14 @@ def fingerprint(described: Any) -> int:
     return zlib.crc32(json.dumps(described, sort_keys=True).encode()) >> 1
 
 
+def saved_identity(path: str | PathLike[str] | None) -> dict[str, Any]:
+    """What decides the result of the run that wrote the file. It is empty if there is no file."""
+    return read(Path(path))[0]["identity"] if path and Path(path).exists() else {}
+
+
 def keeps_copies_apart(path: str | PathLike[str] | None) -> bool:
     """False for the checkpoint of a run that began in format version 1, which must go on with the split that it has."""
-    return not (path and Path(path).exists()) or read(Path(path))[0]["identity"].get("copies_apart", False)
+    return not (identity := saved_identity(path)) or identity.get("copies_apart", False)
 
 
 def changes_in(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -57,10 +62,11 @@ def changes_in(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
             within = changes_in(old, now[name])
             changes += [f"the data's {each.partition(' was ')[0]}" for each in within] if name == "data" else within
         elif old != now.get(name):
-            long = name in ("model", "class_names", "starting weights")
+            long = name in ("model", "class_names", "starting weights", "schedule's rates")
             changes.append(f"the {name}" if long else f"{name} was {json.dumps(old)}, not {json.dumps(now.get(name))}")
     return changes
 
 
-def _is_key(leaf: jax.Array) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def is_key(leaf: Any) -> bool:
+    """Whether it is an array of random keys, which NumPy cannot hold."""
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

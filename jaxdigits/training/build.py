@@ -74,9 +74,9 @@ class Trainer(NamedTuple):
         return self.data.calibration and self.logits(params, self.data.calibration.images)
 
 
-def build(data: TrainingData, seed: int, loss: Loss | None, devices: Devices) -> tuple[Trainer, TrainState]:
+def build(data: TrainingData, seed: int, devices: Devices) -> tuple[Trainer, TrainState]:
     """The trainer of one run, and the state before its first step."""
-    config, loader = step_config(data, loss, devices), data.loader(seed, devices)
+    config, loader = step_config(data, devices), data.loader(seed, devices)
     state, key = initial_state(config, data, seed, devices)
     model, rate = replace(data.model, precision=data.recipe.precision), data.recipe.learning_rate or 0.0
     compiled = jit_for(devices.first.platform, train_steps)
@@ -119,11 +119,11 @@ def train_steps(
         return config.shard(lax.fori_loop(0, inputs.length, step, (state, sums)))
 
 
-def step_config(data: TrainingData, loss: Loss | None, devices: Devices) -> StepConfig:
+def step_config(data: TrainingData, devices: Devices) -> StepConfig:
     recipe = data.recipe
     assert recipe.augmentation != "auto"
     manual = recipe.gradients == "manual"
-    return StepConfig(recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, loss, devices.mesh)
+    return StepConfig(recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, data.loss, devices.mesh)
 
 
 def initial_state(config: StepConfig, data: TrainingData, seed: int, devices: Devices) -> tuple[TrainState, np.ndarray]:

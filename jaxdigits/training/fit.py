@@ -23,13 +23,11 @@ from jaxdigits.nn.params import Params
 from jaxdigits.storage.checkpoint import keeps_copies_apart
 from jaxdigits.training.build import build
 from jaxdigits.training.devices import Devices
-from jaxdigits.training.loop import Callbacks, LoopState, Progress, Record, StopReason, loop, precompile
+from jaxdigits.training.loop import Callbacks, LoopState, Progress, Record, StopReason, final_params, loop, precompile
 from jaxdigits.training.prepare import TrainingData, prepare, prepare_batches
 from jaxdigits.training.recipe import Recipe, check_seed
-from jaxdigits.training.resume import Checkpoints
+from jaxdigits.training.resume import CHECKPOINT_SECONDS, Checkpoints
 from jaxdigits.training.step import Loss
-
-CHECKPOINT_SECONDS = 10.0
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -45,6 +43,11 @@ class Run(Classifier):
     validation_accuracy: float | None
     train_seconds: float = 0.0
     compile_seconds: float = 0.0
+
+    @property
+    def best_step(self) -> int | None:
+        """The step of the record whose parameters these are, if the run kept its best."""
+        return self.training.get("best_step")
 
     def __repr__(self) -> str:
         return f"Run({self.recipe.name!r}, seed={self.seed}, {self.stop_reason} after {self.training['steps']:,} steps)"
@@ -73,8 +76,8 @@ def fit(
     Images are fitted to the model's input, and its last layer to the classes. `data.test` is never read.
 
     An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
-    `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`, and batches
-    `steps_per_epoch` if they have no length. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint`
+    `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`. An epoch is one pass
+    over the data, or `steps_per_epoch` batches. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint`
     is written as the run goes, and resumed if it exists. The callbacks run about twice a second.
 
     >>> jd.fit(jd.get_recipe("mlp", epochs=3), (images, labels))
@@ -90,27 +93,23 @@ def fit(
         raise SettingError("`exclude` masks a Dataset or arrays. With batches, leave those images out yourself.")
 
     if isinstance(data, Dataset):
-        prepared = prepare(recipe, data, start, exclude, copies_apart)
+        prepared = prepare(recipe, data, start, exclude, copies_apart, steps_per_epoch=steps_per_epoch)
     else:
         prepared = prepare_batches(recipe, data, start, validation, class_names, steps_per_epoch)
-    if loss:
-        prepared = prepared._replace(record=prepared.record | {"own_loss": True})
+    prepared = prepared._replace(loss=loss)
 
     began = time.perf_counter()
-    trainer, train_state = build(prepared, seed, loss, Devices(devices))
-    state, callbacks, reason = LoopState(precompile(trainer, train_state)), Callbacks(on_progress, should_stop), None
-    if checkpoint:
-        checkpoints = Checkpoints(Path(checkpoint), checkpoint_seconds, trainer, seed, copies_apart)
-        state, reason = checkpoints.restore(state)
-        callbacks = callbacks._replace(should_save=checkpoints.is_due, save=checkpoints.save)
+    trainer, train_state = build(prepared, seed, Devices(devices))
+    state, callbacks = LoopState(precompile(trainer, train_state)), Callbacks(on_progress, should_stop)
 
     compiled = time.perf_counter()
-    if not reason:
-        state, reason = loop(trainer, state, callbacks)
     if checkpoint:
-        checkpoints.save(state, reason)
+        identity = {"seed": seed, "copies_apart": copies_apart}
+        state, reason = Checkpoints(Path(checkpoint), checkpoint_seconds, trainer, identity).loop(state, callbacks)
+    else:
+        state, reason = loop(trainer, state, callbacks)
 
-    params = trainer.eval_params(state.train_state)
+    params = final_params(trainer, state)
     run = finish(prepared, seed, params, trainer.held_out_logits(params), state, reason)
     return replace(run, train_seconds=time.perf_counter() - compiled, compile_seconds=compiled - began)
 
@@ -119,12 +118,15 @@ def finish(data: TrainingData, seed: int, params: Params, logits: Any, state: Lo
     """The last step of `fit`: validate and calibrate, from the `logits` of the held-out images."""
     held_out, smoothing = data.calibration, data.recipe.label_smoothing
     scores = score(lambda _: logits, [data.validation], smoothing) if data.validation else [None, None]
+    record = data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step}
+    record |= {"own_loss": True} if data.loss else {}
+    record |= {"best_step": int(state.best.step)} if state.best else {}
     return Run(
         data.model,
         jax.block_until_ready(jax.device_put(params)),
         data.class_names,
         data.preprocessing,
-        training=data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step},
+        training=record,
         temperature=temperature(logits, held_out.labels) if held_out else 1.0,
         reading=data.reading,
         exposure=data.exposure(),

@@ -53,17 +53,17 @@ class Loader:
     @cached_property
     def resident(self) -> tuple[Any, Any]:
         """The images and labels on the device. A full batch has only the members, in order."""
-        split = self.split.take(self.members) if self.schedule.steps_per_epoch == 1 else self.split
+        split = self.split.take(self.members) if self.schedule.num_batches == 1 else self.split
         return self.devices.replicate((resize_images(split.images, self.shape), split.labels))
 
     def load(self, steps: range) -> Chunk:
         """Data for as many of `steps` as one chunk holds. It is empty only when the data has ended."""
-        indices = None if self.schedule.steps_per_epoch == 1 else self.indices(steps)
+        indices = None if self.schedule.num_batches == 1 else self.indices(steps)
         return Chunk(*self.resident, indices, self.schedule.num_valid(steps))
 
     def indices(self, steps: range) -> np.ndarray:
         """Each step's images in `split`. An epoch's last batch is filled up with the images that began the epoch."""
-        size, places = self.schedule.batch_size, (divmod(step, self.schedule.steps_per_epoch) for step in steps)
+        size, places = self.schedule.batch_size, (divmod(step, self.schedule.num_batches) for step in steps)
         batches = [self.order(epoch).take(turn * size + np.arange(size), -1, mode="wrap") for epoch, turn in places]
         return np.array(batches, np.int32).reshape(len(steps), *self.batch_shape)
 
@@ -140,7 +140,7 @@ def array_loader(
     schedule: Schedule, split: Split, members: np.ndarray, shape: Shape, seed: Any, devices: Devices
 ) -> Loader:
     """The loader that suits the size of the images."""
-    streamed = len(split) * math.prod(shape) > devices.capacity and schedule.steps_per_epoch > 1
+    streamed = len(split) * math.prod(shape) > devices.capacity and schedule.num_batches > 1
     return (StreamingLoader if streamed else Loader)(schedule, split, members, shape, seed, devices)
 
 

@@ -5,18 +5,19 @@ A sweep runs the same loop on stacked runs. Its losses and accuracies are then n
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxdigits.data.dataset import Split
 from jaxdigits.inference.batched import with_settings
-from jaxdigits.inference.scores import means, score
+from jaxdigits.inference.scores import score
 from jaxdigits.nn.dropout import Dropout
 from jaxdigits.nn.params import Params
+from jaxdigits.training.best import Best
 from jaxdigits.training.build import StepInputs, Trainer
 from jaxdigits.training.loaders import MAX_STEPS
 from jaxdigits.training.schedule import SCHEDULES
@@ -25,21 +26,15 @@ from jaxdigits.training.step import TrainState
 SECONDS_PER_CALL = 0.5  # how long a stop request may wait; the result does not depend on it
 
 type StopReason = Literal[
-    "completed", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"
+    "completed", "stopped_early", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"
 ]
 
+# One point of a run's history: its `step` and `epoch`; `loss`, `accuracy` and any metrics of a user's loss, as means
+# over the training steps since the last record; and `validation_loss` and `validation_accuracy`, or None.
+type Record = dict[str, Any]
+RECORDED = ("step", "epoch", "loss", "accuracy", "validation_loss", "validation_accuracy")
+
 _precompiled: set[int] = set()
-
-
-class Record(TypedDict):
-    """One point of a run's history. `loss` and `accuracy` are means over the training steps since the last."""
-
-    step: int
-    epoch: float
-    loss: float
-    accuracy: float
-    validation_loss: float | None
-    validation_accuracy: float | None
 
 
 @dataclass(frozen=True)
@@ -59,13 +54,18 @@ class Progress:
 
 
 class LoopState(NamedTuple):
-    """All that a run needs to go on. `totals` sums loss and accuracy over the images `seen` since the last record."""
+    """All that a run needs to go on. `totals` sums each metric over the images `seen` since the last record."""
 
     train_state: TrainState
     step: int = 0
-    totals: np.ndarray = np.zeros(2)
+    totals: Mapping[str, np.ndarray] = {}
     seen: int = 0
     history: list[Record] = []  # noqa: RUF012  (never changed in place)
+    best: Best | None = None  # only if the recipe keeps it
+
+    def means(self) -> dict[str, Any]:
+        """Each metric's mean since the last record."""
+        return {name: (total / self.seen).tolist() for name, total in self.totals.items()}
 
 
 class Callbacks(NamedTuple):
@@ -85,7 +85,10 @@ def loop(trainer: Trainer, state: LoopState, callbacks: Callbacks) -> tuple[Loop
     while state.step < steps:
         if snapshots[-1].step // loader.chunk_steps < state.step // loader.chunk_steps:
             snapshots.append(_copy(trainer, state))
-        stop, save, length = loader.devices.all_max(callbacks.should_stop(), callbacks.should_save(), length)
+        wishes = _has_stalled(trainer, state).all(), callbacks.should_stop(), callbacks.should_save(), length
+        stalled, stop, save, length = loader.devices.all_max(*wishes)
+        if stalled:
+            return state, "target_missed" if target else "stopped_early"
         if stop:
             return state, "interrupted"
         if save:
@@ -99,11 +102,11 @@ def loop(trainer: Trainer, state: LoopState, callbacks: Callbacks) -> tuple[Loop
             return _rollback(trainer, snapshots[0], first + int(finite.argmin()) - 1), "non_finite_loss"
         length = min(1 + int(len(finite) * SECONDS_PER_CALL / (time.perf_counter() - began)), MAX_STEPS)
 
-        latest = means(state.totals, state.seen) if state.seen else [state.history[-1][x] for x in ("loss", "accuracy")]
+        latest = state.means() if state.seen else state.history[-1]
         params = lambda: trainer.eval_params(state.train_state)  # noqa: B023, E731  (the state at the time of the call)
-        callbacks.on_progress(Progress(state.step, steps, latest[0], latest[1], state.history, params))
+        callbacks.on_progress(Progress(state.step, steps, latest["loss"], latest["accuracy"], state.history, params))
         if target and not state.seen and loader.devices.all_max(_reached(target, trainer, state))[0]:
-            return state, "target_reached"
+            return state._replace(best=None), "target_reached"  # the parameters that reached it are the ones to keep
     if not is_finite(trainer, state).any():
         return _rollback(trainer, snapshots[0], steps - 1), "non_finite_loss"
     return state, "target_missed" if target else "completed"
@@ -119,15 +122,20 @@ def precompile(trainer: Trainer, state: TrainState) -> TrainState:
         return _train(trainer, state, range(0))[0]
 
 
+def final_params(trainer: Trainer, state: LoopState) -> Params:
+    """What the run ends with, statistics included: the best parameters if it keeps those, or else the last."""
+    return state.best.params if state.best else trainer.eval_params(state.train_state)
+
+
 def is_finite(trainer: Trainer, state: LoopState) -> np.ndarray:
     """Whether the loss at `state` is finite. Runs one step and discards the update."""
     step = min(state.step, trainer.loader.schedule.steps - 1)
     _, sums, _ = _train(trainer, _copy(trainer, state).train_state, range(step, step + 1))
-    return np.isfinite(sums[..., 0]).all(axis=0)
+    return np.isfinite(sums["loss"]).all(axis=0)
 
 
-def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainState, np.ndarray, np.ndarray]:
-    """One compiled call: the new state, and for each step taken its sums (steps, ..., 2) and images (steps,)."""
+def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainState, dict[str, np.ndarray], np.ndarray]:
+    """One compiled call: the new state, and for each step taken its metrics' sums (steps, ...) and images (steps,)."""
     images, labels, indices, num_valid = trainer.loader.load(steps)
     schedule, length = trainer.loader.schedule, len(num_valid)
 
@@ -140,7 +148,8 @@ def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainStat
     progress = padded([schedule.progress(step) for step in steps[:length]], np.float32)
     rest = padded(num_valid, np.int32), [*SCHEDULES].index(schedule.name), progress
     state, sums = trainer.train_steps(state, StepInputs(length, images, labels, indices, *rest))
-    return state, np.asarray(trainer.loader.devices.local(sums))[:length], num_valid
+    losses, right = np.moveaxis(np.asarray(trainer.loader.devices.local(sums))[:length], -1, 0)
+    return state, {"loss": losses, "accuracy": right}, num_valid
 
 
 def _train_and_record(trainer: Trainer, state: LoopState, length: int) -> tuple[LoopState, np.ndarray]:
@@ -150,29 +159,45 @@ def _train_and_record(trainer: Trainer, state: LoopState, length: int) -> tuple[
     last = min(first + length, schedule.next_record(first) if needs_params else schedule.steps)
     train_state, sums, num_valid = _train(trainer, state.train_state, range(first, last))
     state = state._replace(train_state=train_state)
-    while state.step < first + len(sums):
+    while state.step < first + len(num_valid):
         boundary = schedule.next_record(state.step)
         rows = slice(state.step - first, boundary - first)
-        with np.errstate(invalid="ignore"):  # added in order, so that the calls' lengths cannot change a bit
-            totals = np.concatenate([np.broadcast_to(state.totals, sums[:1].shape), sums[rows]]).cumsum(axis=0)[-1]
+        totals = {name: _added(state.totals.get(name, 0.0), each[rows]) for name, each in sums.items()}
         seen = state.seen + int(num_valid[rows].sum())
-        state = state._replace(step=state.step + len(sums[rows]), totals=totals, seen=seen)
+        state = state._replace(step=state.step + len(num_valid[rows]), totals=totals, seen=seen)
         if state.step == boundary:
-            state = LoopState(train_state, state.step, history=[*state.history, _record(trainer, state)])
-    return state, np.isfinite(sums[..., 0]).any(axis=tuple(range(1, sums.ndim - 1)))
+            state = _recorded(trainer, state)
+    return state, np.isfinite(sums["loss"]).any(axis=tuple(range(1, sums["loss"].ndim)))
 
 
-def _record(trainer: Trainer, state: LoopState) -> Record:
-    validation, epoch = trainer.data.validation, state.step / trainer.loader.schedule.steps_per_epoch
-    loss, accuracy = means(state.totals, state.seen)
-    held = _evaluate(trainer, state, [validation]) if validation else [None, None]
-    return Record(
-        step=state.step, epoch=epoch, loss=loss, accuracy=accuracy, validation_loss=held[0], validation_accuracy=held[1]
-    )
+def _added(total: Any, rows: np.ndarray) -> np.ndarray:
+    """In order and in float64, so that the calls' lengths cannot change a bit."""
+    with np.errstate(invalid="ignore"):
+        return np.concatenate([np.broadcast_to(total, rows[:1].shape), rows], dtype=np.float64).cumsum(axis=0)[-1]
 
 
-def _evaluate(trainer: Trainer, state: LoopState, splits: Iterable[Split]) -> list[Any]:
-    params = trainer.eval_params(state.train_state)
+def _recorded(trainer: Trainer, state: LoopState) -> LoopState:
+    """The state with a new record, and with the parameters of that record if they are the best."""
+    data, best = trainer.data, state.best
+    record = dict.fromkeys(RECORDED) | {"step": state.step, "epoch": state.step / data.schedule.steps_per_epoch}
+    record |= state.means()
+    if data.validation:
+        params = trainer.eval_params(state.train_state)
+        record["validation_loss"], record["validation_accuracy"] = _evaluate(trainer, params, [data.validation])
+        if data.recipe.keeps_best:
+            new = Best.of(params, record)
+            best = best.updated(new, data.recipe.monitor, _has_stalled(trainer, state)) if best else new
+    return LoopState(state.train_state, state.step, history=[*state.history, record], best=best)
+
+
+def _has_stalled(trainer: Trainer, state: LoopState) -> np.ndarray:
+    """Whether each run's patience had run out at the last record."""
+    if not state.best:
+        return np.array(False)
+    return state.best.has_stalled(state.history[-1]["step"], trainer.data.schedule.patience)
+
+
+def _evaluate(trainer: Trainer, params: Params, splits: Iterable[Split]) -> list[Any]:
     return score(lambda images: trainer.logits(params, images), splits, trainer.data.recipe.label_smoothing)
 
 
@@ -195,4 +220,4 @@ def _reached(target: float, trainer: Trainer, state: LoopState) -> bool:
     due = record["accuracy"] >= target or state.step == sum(schedule.round(state.step - 1))
     understated = recipe.augmentation or trainer.data.model.has(Dropout)
     due |= bool(understated) and state.step % schedule.steps_per_epoch == 0
-    return due and _evaluate(trainer, state, trainer.loader.everything())[1] >= target
+    return due and _evaluate(trainer, trainer.eval_params(state.train_state), trainer.loader.everything())[1] >= target

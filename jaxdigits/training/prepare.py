@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxdigits.data.batches import Batches, epoch_length, is_pair
+from jaxdigits.data.batches import Batches, check_epoch_length, epoch_length, is_pair
 from jaxdigits.data.copies import count_copies
 from jaxdigits.data.dataset import Dataset, Reading, Split
 from jaxdigits.data.holdout import divide
@@ -28,7 +28,8 @@ from jaxdigits.training.auto import settle
 from jaxdigits.training.devices import Devices
 from jaxdigits.training.loaders import BatchLoader, Loader, array_loader
 from jaxdigits.training.recipe import Recipe
-from jaxdigits.training.schedule import Schedule
+from jaxdigits.training.schedule import Schedule, with_peak_rate
+from jaxdigits.training.step import Loss
 
 USAGE = "Training takes a Recipe and a Dataset, as in fit(get_recipe('mnist'), load_data('mnist'))."
 
@@ -37,6 +38,7 @@ class TrainingData(NamedTuple):
     """Data and settings, ready to train on. `calibration` sets the temperature, and `record` goes into the file."""
 
     recipe: Recipe
+    schedule: Schedule
     preprocessing: str
     class_names: tuple[str, ...]
     validation: Split | None
@@ -47,6 +49,7 @@ class TrainingData(NamedTuple):
     loader: Callable[[Any, Devices], Loader]  # for a seed
     exposure: Callable[[], Exposure]  # once training has ended
     checksums: Callable[[], dict[str, int]] | None  # None if the data cannot be read again
+    loss: Loss | None = None  # a user's own
 
     @property
     def model(self) -> Model:
@@ -61,6 +64,7 @@ def prepare(
     exclude: np.ndarray | None = None,
     copies_apart: bool = True,
     ranked: bool = False,
+    steps_per_epoch: int | None = None,
 ) -> TrainingData:
     """From a `Dataset`, whose test split is never read. The arguments are those of `fit` and of `divide`."""
     data = as_seen(recipe := starting_from(start, recipe), data)
@@ -72,11 +76,13 @@ def prepare(
         recipe.validation,
         recipe.split_seed,
         calibrate=recipe.calibrate,
-        ranked=ranked or recipe.target_on == "validation",
+        ranked=ranked or recipe.needs_validation,
         exclude=exclude,
         seen_before=(lambda split: start.has_met(split)[0]) if start else None,
         copies_apart=copies_apart,
     )
+    per_epoch = None if steps_per_epoch is None else check_epoch_length(steps_per_epoch)
+    recipe, schedule = _scheduled(replace(recipe, validation=share), len(members), per_epoch)
     assert recipe.model is not None
     shape, ids = recipe.model.input_shape, train.fingerprints()
     calibration = calibration and calibration.fitted(shape)
@@ -90,7 +96,8 @@ def prepare(
 
     held_out = [calibration.fingerprints()] if calibration else []
     return TrainingData(
-        replace(recipe, validation=share),
+        recipe,
+        schedule,
         _preprocessing(recipe, train),
         names,
         validation,
@@ -98,7 +105,7 @@ def prepare(
         {"data": data.name if is_known(data.name) else None, "images": len(members), "copies": count_copies(ids)},
         data.reading,
         _inherited(start, names),
-        partial(array_loader, Schedule(recipe, len(members)), train, members, shape),
+        partial(array_loader, schedule, train, members, shape),
         cache(lambda: Exposure.of([ids[members], ids[seen], *_trained_before(start)], held_out)),
         checksums,
     )
@@ -112,7 +119,7 @@ def prepare_batches(
         raise InputError("fit takes a Recipe, and then a Dataset, a pair of arrays or an iterable of batches.")
     if (recipe := starting_from(start, recipe)).model is None:
         raise SettingError("Training on batches needs a recipe with a model, whose outputs are the classes.")
-    if held is None and (recipe.validation or recipe.target_on == "validation"):
+    if held is None and (recipe.validation or recipe.needs_validation):
         raise SettingError("Nothing can be held out of batches. Pass validation=(images, labels).")
     names = tuple(map(str, names or (start.class_names if start else range(recipe.model.classes))))
     converter, per_epoch = Batches(recipe.model.input_shape, len(names)), epoch_length(source, per_epoch)
@@ -122,14 +129,25 @@ def prepare_batches(
         raise InputError("A model that takes the ink path needs batches in MNIST's form. Pass a Dataset instead.")
     count, validation = per_epoch * len(first), None if held is None else converter.gathered(held)
     recipe = settle(replace(recipe, batch_size=len(first), validation=0.0), converter.shape, len(names), count)
+    recipe, schedule = _scheduled(recipe, count, per_epoch)
 
     def exposure() -> Exposure:
         return Exposure.of([*converter.fingerprints, *_trained_before(start)], [])
 
-    loader = partial(BatchLoader, Schedule(recipe, count), first, chain([first], batches))
-    record, reading, inherited = {"data": None, "images": count}, Reading(converter.scale), _inherited(start, names)
-    form = _preprocessing(recipe, first)
-    return TrainingData(recipe, form, names, validation, validation, record, reading, inherited, loader, exposure, None)
+    return TrainingData(
+        recipe,
+        schedule,
+        _preprocessing(recipe, first),
+        names,
+        validation,
+        validation,
+        {"data": None, "images": count},
+        Reading(converter.scale),
+        _inherited(start, names),
+        partial(BatchLoader, schedule, first, chain([first], batches)),
+        exposure,
+        None,
+    )
 
 
 def starting_from(start: Classifier | None, recipe: Recipe) -> Recipe:
@@ -147,6 +165,11 @@ def as_seen(recipe: Recipe, data: Any) -> Dataset:
         raise InputError(USAGE)
     data.check()
     return through_ink(data) if recipe.preprocessing == "ink" else data
+
+
+def _scheduled(recipe: Recipe, images: int, per_epoch: int | None) -> tuple[Recipe, Schedule]:
+    recipe = with_peak_rate(recipe, Schedule(recipe, images, per_epoch).steps)
+    return recipe, Schedule(recipe, images, per_epoch)
 
 
 def _preprocessing(recipe: Recipe, split: Split) -> str:

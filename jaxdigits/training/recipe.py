@@ -1,7 +1,8 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
+import math
 from dataclasses import asdict, dataclass
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 import optax
@@ -13,9 +14,20 @@ from jaxdigits.nn.model import PRECISIONS, Model
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
 
-type ScheduleName = Literal["constant", "linear", "steps", "inverse-time"]
+type ScheduleName = Literal["constant", "linear", "cosine", "steps", "inverse-time"]
 MAX_EPOCHS = 1_000_000
 MAX_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Shares:
+    """An optax `schedule` as shares of its `peak`, so that a learning rate scales it as it does a named one."""
+
+    schedule: optax.Schedule
+    peak: float
+
+    def __call__(self, step: Any) -> Any:
+        return self.schedule(step) / self.peak
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,6 +36,9 @@ class Recipe:
 
     `model=None`, `epochs=None` and any "auto" are chosen to suit the data.
     An optax transformation as the `optimizer` has its own rate, so `learning_rate` and `schedule` become None.
+    An optax schedule, given as either of those two, is the rate at each step, and replaces both.
+    `keep_best` ends with the parameters whose validation `monitor` was best. So does a `patience`, which also stops
+    the run after so many epochs without an improvement.
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
@@ -38,7 +53,7 @@ class Recipe:
     init: str = "he"
     optimizer: Optimizer | optax.GradientTransformation = Optimizer("adam", momentum=0.9)
     learning_rate: float | None = 0.003
-    schedule: ScheduleName | None = "linear"
+    schedule: ScheduleName | optax.Schedule | None = "linear"
     epochs: float | None = None
     batch_size: int | Literal["full", "auto"] = 128
     label_smoothing: float = 0.0
@@ -52,23 +67,31 @@ class Recipe:
     precision: Literal["float32", "bfloat16"] = "float32"
     split_seed: int = 0
     preprocessing: Literal["fit", "ink"] | None = None
+    keep_best: bool = False
+    patience: float | None = None
+    monitor: Literal["accuracy", "loss"] = "accuracy"
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | None):
             raise SettingError(f"The model must be a Model, such as get_model('lenet'), not {self.model!r}.")
         kernel_range(self.init)
-        rate = -1 if self.learning_rate is None else self.learning_rate
+        if callable(self.learning_rate):
+            vars(self).update(schedule=self.learning_rate)
         if own := isinstance(self.optimizer, optax.GradientTransformation):
             vars(self).update(learning_rate=None, schedule=None)
-        else:
+        elif has_rate := callable(self.schedule) and not isinstance(self.schedule, Shares):
+            vars(self).update(learning_rate=None)
+        elif not callable(self.schedule):
             check_choice("schedule", str(self.schedule), get_args(ScheduleName.__value__))
+        rate = -1 if self.learning_rate is None else self.learning_rate
+        check_choice("monitor", self.monitor, ("accuracy", "loss"))
         check_choice("target_on", self.target_on, ("train", "validation"))
         check_choice("gradients", self.gradients, ("auto", "manual"))
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
         rules = {
-            "learning_rate": (own or 0 <= rate < 1e38, "zero or more, and under 1e38"),
+            "learning_rate": (own or has_rate or 0 <= rate < 1e38, "zero or more, and under 1e38"),
             "optimizer": (own or isinstance(self.optimizer, Optimizer), "an Optimizer, such as Optimizer('adam', 0.9)"),
             "augmentation": (
                 isinstance(self.augmentation, Augmentation | None) or self.augmentation == "auto",
@@ -87,10 +110,24 @@ class Recipe:
                 "a fraction up to 1, such as 0.95",
             ),
             "rounds": (self.rounds in range(1, MAX_ROUNDS + 1), f"from 1 to {MAX_ROUNDS}"),
+            "keep_best": (self.keep_best in (True, False), "True or False"),
+            "patience": (
+                self.patience is None or (isinstance(self.patience, Real) and 0 < float(self.patience) < math.inf),
+                "a number of epochs above 0",
+            ),
         }
         for name, (holds, expected) in rules.items():
             if not holds:
                 raise SettingError(f"The setting {name} must be {expected}, not {getattr(self, name)}.")
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.keep_best or self.patience is not None
+
+    @property
+    def needs_validation(self) -> bool:
+        """Whether validation images decide when the run stops, or what it keeps."""
+        return self.keeps_best or self.target_on == "validation"
 
     def __repr__(self) -> str:
         optimizer = self.optimizer.kind if isinstance(self.optimizer, Optimizer) else "own"
@@ -100,6 +137,7 @@ class Recipe:
     def to_json(self) -> dict[str, Any]:
         """The settings as plain values. A model file holds the model beside them."""
         own = {} if isinstance(self.optimizer, Optimizer) else {"optimizer": "own"}
+        own |= {"schedule": "own"} if callable(self.schedule) else {}
         settings = {name: value for name, value in (vars(self) | own).items() if name != "model"}
         return {name: asdict(x) if isinstance(x, Optimizer | Augmentation) else x for name, x in settings.items()}
 

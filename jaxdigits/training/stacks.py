@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import replace
 from functools import partial, reduce
 from itertools import product
@@ -10,6 +10,7 @@ from operator import getitem
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -19,6 +20,7 @@ from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.params import Params
 from jaxdigits.statistics import update_statistics
+from jaxdigits.storage.checkpoint import is_key
 from jaxdigits.training.build import (
     StepConfig,
     StepInputs,
@@ -31,10 +33,19 @@ from jaxdigits.training.build import (
 )
 from jaxdigits.training.devices import Devices
 from jaxdigits.training.fit import Run, finish
-from jaxdigits.training.loop import Callbacks, LoopState, Progress, is_finite, loop, precompile
+from jaxdigits.training.loop import (
+    Callbacks,
+    LoopState,
+    Progress,
+    StopReason,
+    final_params,
+    is_finite,
+    loop,
+    precompile,
+)
 from jaxdigits.training.prepare import TrainingData
 from jaxdigits.training.recipe import Recipe
-from jaxdigits.training.schedule import Schedule
+from jaxdigits.training.resume import Checkpoints
 from jaxdigits.training.step import TrainState
 
 CPU_STACK_FLOATS = 2**23  # about the size of the cache
@@ -50,7 +61,7 @@ def stack_shape(data: TrainingData, seeds: int, settings: int, mode: str, device
         raise SettingError("Runs that stop at a target differ in length, so they cannot share a vmap.")
     if mode == "sequence" or target or (mode == "auto" and on_cpu and data.model.has(Conv)):
         return 1, 1
-    batch = Schedule(data.recipe, data.record["images"]).batch_size
+    batch = data.schedule.batch_size
     inputs, *outputs = (batch * math.prod(shape) for shape in data.model.shapes)
     member = 6 * count_params(data.model) + 3 * sum(size for size in outputs if size != inputs)
     room = CPU_STACK_FLOATS if on_cpu else devices.capacity // 4
@@ -60,12 +71,17 @@ def stack_shape(data: TrainingData, seeds: int, settings: int, mode: str, device
 
 
 def train_stack(
-    data: TrainingData, seeds: Sequence[int], recipes: Sequence[Recipe], devices: Devices, callbacks: Callbacks
+    data: TrainingData,
+    seeds: Sequence[int],
+    recipes: Sequence[Recipe],
+    devices: Devices,
+    callbacks: Callbacks,
+    checkpoints: Callable[[Trainer], Checkpoints] | None,
 ) -> list[Run]:
     """A run for each seed and, within that, each recipe; or none if it was interrupted."""
     began, shape = time.perf_counter(), (len(seeds), len(recipes))
     if single := shape == (1, 1):
-        trainer, train_state = build(data._replace(recipe=recipes[0]), seeds[0], None, devices)
+        trainer, train_state = build(data._replace(recipe=recipes[0]), seeds[0], devices)
     else:
         trainer, train_state = _build_stack(data, seeds, recipes, devices)
     indices = [()] if single else list(np.ndindex(shape))
@@ -75,18 +91,34 @@ def train_stack(
         callbacks.on_progress(replace(now, **latest, history=history, params=lambda: _member(now.params(), indices[0])))
 
     state, compiled = LoopState(precompile(trainer, train_state)), time.perf_counter()
-    state, reason = loop(trainer, state, callbacks._replace(on_progress=report))
+    train = checkpoints(trainer).loop if checkpoints else partial(loop, trainer)
+    state, reason = train(state, callbacks._replace(on_progress=report))
     if reason == "interrupted":
         return []
-    params, finite, runs = trainer.eval_params(state.train_state), is_finite(trainer, state), []
+    params, finite, runs = final_params(trainer, state), is_finite(trainer, state), []
     trained = params, trainer.held_out_logits(params)
     for index, (seed, recipe) in zip(indices, product(seeds, recipes), strict=True):
-        history = [_own(record, index) for record in state.history]
-        ending = reason if finite[index] and all(math.isfinite(x["loss"]) for x in history) else "non_finite_loss"
-        (weights, logits), own = _member(trained, index), state._replace(history=history)
+        own, ending = (state, reason) if single else _as_if_alone(data, state, index, finite[index])
+        weights, logits = _member(trained, index)
         runs.append(finish(data._replace(recipe=recipe), seed, weights, logits, own, ending))
     training, compiling = (time.perf_counter() - compiled) / len(runs), (compiled - began) / len(runs)
     return [replace(run, train_seconds=training, compile_seconds=compiling) for run in runs]
+
+
+def _as_if_alone(
+    data: TrainingData, state: LoopState, index: tuple[int, ...], finite: bool
+) -> tuple[LoopState, StopReason]:
+    """One run's part of a stack's last state, and why it ended. The stack may have gone on after its patience."""
+    history, best, schedule = [], _member(state.best, index), data.schedule
+    reason: StopReason = "completed" if finite and state.step == schedule.steps else "non_finite_loss"
+    for record in state.history:
+        history.append(_own(record, index))
+        if best and best.has_stalled(step := record["step"], schedule.patience) and step < schedule.steps:
+            state, reason = state._replace(step=step), "stopped_early"
+            break
+    if not all(math.isfinite(record["loss"]) for record in history):
+        reason = "non_finite_loss"
+    return state._replace(history=history, best=best), reason
 
 
 def _build_stack(
@@ -94,9 +126,9 @@ def _build_stack(
 ) -> tuple[Trainer, TrainState]:
     """`build` for a state of shape (seeds, recipes, ...). The recipes differ only in traced settings."""
     data, shape = data._replace(recipe=recipes[0]), (len(seeds), len(recipes))
-    config, loader = step_config(data, None, devices), data.loader(np.array(seeds), devices)
+    config, loader = step_config(data, devices), data.loader(np.array(seeds), devices)
     states, keys = _stacked([initial_state(config, data, seed, devices) for seed in seeds])
-    state = jax.tree.map(lambda array: array[:, None].repeat(len(recipes), axis=1), states)._replace(step=np.int32(0))
+    state = jax.tree.map(lambda array: array[np.indices(shape)[0]], states)._replace(step=np.int32(0))
     models = _stacked([replace(data._replace(recipe=each).model, precision=each.precision) for each in recipes])
     rates = np.array([recipe.learning_rate or 0.0 for recipe in recipes], np.float32)
 
@@ -125,7 +157,7 @@ def _train_stack(
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+    return jax.tree.map(lambda *leaves: (jnp if is_key(leaves[0]) else np).stack(leaves), *trees)
 
 
 def _member(stacked: Any, index: tuple[int, ...]) -> Any:

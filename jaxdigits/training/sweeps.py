@@ -4,24 +4,35 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import replace
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import batched, product
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import optax
 
 from jaxdigits.data.dataset import Dataset
+from jaxdigits.data.load import Pair
 from jaxdigits.errors import InputError, SettingError, check_choice
+from jaxdigits.inference.classifier import Classifier
 from jaxdigits.inference.ensemble import Ensemble
 from jaxdigits.nn import edits
+from jaxdigits.storage.checkpoint import saved_identity
+from jaxdigits.storage.model_file import MEMBER_NAME, save
 from jaxdigits.training.devices import Devices
 from jaxdigits.training.fit import Run
 from jaxdigits.training.loop import Callbacks, Progress
 from jaxdigits.training.prepare import prepare
 from jaxdigits.training.recipe import Recipe, check_seed
+from jaxdigits.training.resume import CHECKPOINT_SECONDS, Checkpoints
 from jaxdigits.training.stacks import stack_shape, train_stack
+from jaxdigits.training.step import Loss
 
 MODES = ("auto", "vmap", "sequence")
 MAX_RUNS = 10_000
+CHECKPOINT = "checkpoint-stack-{}.safetensors"
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +94,18 @@ class Sweep:
 
 def sweep(
     recipe: Recipe,
-    data: Dataset,
+    data: Dataset | Pair,
     *,
     seeds: int | Iterable[int] = 3,
     learning_rates: Iterable[float] | None = None,
     l2: Iterable[float] | None = None,
     dropout: Iterable[float] | None = None,
     mode: str = "auto",
+    optimizer: optax.GradientTransformation | None = None,
+    loss: Loss | None = None,
+    start: Classifier | None = None,
+    checkpoints: str | PathLike[str] | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
     devices: Sequence[Any] | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
     should_stop: Callable[[], bool] = lambda: False,
@@ -97,14 +113,18 @@ def sweep(
     """Train every combination. `seeds` is a count or the seeds themselves, and the others default to the recipe's.
 
     All members share one validation split, and each equals `fit(run.recipe, data, seed=run.seed)`.
-    After a stop, the members that had finished are returned.
+    `optimizer`, `loss` and `start` are as in `fit`. After a stop, the members that had finished are returned.
+
+    In the folder `checkpoints`, each run is saved as it ends, as `setting-N/seed-S.safetensors`. The same call
+    again goes on from the checkpoints there.
 
     >>> data = jd.load_data((mnist.train.images[:100], mnist.train.labels[:100]))
     >>> len(jd.sweep(jd.get_recipe("mlp", epochs=1), data, seeds=2, learning_rates=[0.01, 0.1]).settings)
     2
     """
     check_choice("mode", mode, MODES)
-    prepared, mesh = prepare(recipe, data, ranked=True), Devices(devices)
+    recipe = replace(recipe, optimizer=optimizer) if optimizer else recipe
+    prepared, mesh = prepare(recipe, data, start, ranked=True)._replace(loss=loss), Devices(devices)
     if (base := prepared.recipe).learning_rate is None and learning_rates is not None:
         raise SettingError("An optax optimiser has its own learning rate, so a sweep cannot vary it.")
     numbers = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
@@ -120,27 +140,37 @@ def sweep(
         replace(base, learning_rate=rate, model=edits.with_dropout(edits.with_l2(prepared.model, weight), share))
         for rate, weight, share in grid
     ]
-    down, across = shape = stack_shape(prepared, len(numbers), len(recipes), mode, mesh)
-    stacks = list(product(batched(numbers, down, strict=True), batched(range(len(grid)), across, strict=True)))
+    folder, shape = checkpoints and Path(checkpoints), stack_shape(prepared, len(numbers), len(recipes), mode, mesh)
+    down, across = saved_identity(folder and folder / CHECKPOINT.format(1)).get("stack", shape)  # as it began
+    identity = dict(zip(("seeds", "learning_rates", "l2", "dropout"), ([*numbers], *axes), strict=True))
+    identity["stack"] = [down, across]
+    stacks = list(product(batched(numbers, down, strict=False), batched(range(len(grid)), across, strict=False)))
     runs: list[list[Run]] = [[] for _ in grid]
     for done, (chosen, points) in enumerate(stacks):
 
         def report(now: Progress, done: int = done) -> None:
             on_progress(replace(now, step=done * now.steps + now.step, steps=len(stacks) * now.steps))
 
-        stack = train_stack(prepared, chosen, [recipes[at] for at in points], mesh, Callbacks(report, should_stop))
+        file = folder / CHECKPOINT.format(done + 1) if folder else None
+        saver = partial(Checkpoints, file, checkpoint_seconds, identity=identity) if file else None
+        callbacks = Callbacks(report, should_stop)
+        stack = train_stack(prepared, chosen, [recipes[at] for at in points], mesh, callbacks, saver)
         if not stack:
             break
         for (_, point), run in zip(product(chosen, points), stack, strict=True):
             runs[point].append(run)
+            if folder and mesh.is_primary and run.stop_reason != "non_finite_loss":
+                save(run, folder / f"setting-{point + 1}" / MEMBER_NAME.format(run.seed))
     settings = sorted((Setting(*point, each) for point, each in zip(grid, runs, strict=True) if each), key=_rank)
-    return Sweep(settings, "sequence" if shape == (1, 1) else "vmap", sum(map(len, runs)) < len(grid) * len(numbers))
+    return Sweep(
+        settings, "sequence" if down == across == 1 else "vmap", sum(map(len, runs)) < len(grid) * len(numbers)
+    )
 
 
 def _distinct(values: Iterable[Any] | None, default: Any) -> list[Any]:
     if values is None:
         return [default]
-    if not isinstance(values, Iterable) or isinstance(values, str) or (array := np.array([*values])).dtype.kind == "U":
+    if not isinstance(values, Iterable) or isinstance(values, str) or (array := np.array([*values])).dtype.kind in "SU":
         raise SettingError(f"A sweep takes lists of numbers, such as [0.01, 0.1], not {values!r}.")
     return list(dict.fromkeys(array.tolist()))
 

@@ -25,3 +25,12 @@ def test_cross_validation_never_trains_on_the_group_that_it_scores(digits):
     assert result.accuracy == pytest.approx(np.mean(result.fold_accuracies))
     spoiled = replace(data, train=replace(data.train, labels=np.where(groups % 4 == 0, 0, data.train.labels)))
     chex.assert_trees_all_equal(jd.cross_validate(quick(), spoiled, 4).runs[0].params, result.runs[0].params)
+
+
+def test_excluded_images_are_neither_trained_on_nor_scored(digits):
+    exclude = np.arange(1000) < 200
+    result = jd.cross_validate(quick(), digits, 2, exclude=exclude, refit=True)
+    assert (result.scored == ~exclude).all()
+    for run in (*result.runs, result.final):
+        assert not run.has_met(digits.train)[0][exclude].any()
+    assert result.final.training["images"] == 800

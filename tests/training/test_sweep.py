@@ -1,9 +1,11 @@
 import csv
 import json
 from copy import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 from helpers import TINY, quick, worst_error
 from PIL import Image
@@ -81,3 +83,45 @@ def test_an_ensemble_refuses_unlike_members_and_is_not_saved_as_one(ready, tmp_p
         jd.Ensemble.of([ready, replace(ready, class_names=ready.class_names[::-1])])
     with pytest.raises(jd.InputError, match="not an ensemble"):
         jd.save(jd.Ensemble.of([ready, ready]), tmp_path / "m")
+
+
+@pytest.mark.parametrize("mode", ["vmap", "sequence"])
+def test_a_sweep_takes_an_optimiser_and_a_loss(mode, digits):
+    def doubled(*arguments, key):
+        return 2 * jd.loss(*arguments, key=key)
+
+    options = {"optimizer": optax.chain(optax.add_noise(1e-6, 0.5, key=1), optax.sgd(0.02)), "loss": doubled}
+    run = jd.sweep(quick(epochs=1), digits, seeds=2, mode=mode, **options).settings[0].runs[1]
+    assert worst_error(run.params, jd.fit(quick(epochs=1, validation=0.2), digits, seed=1, **options).params) < 1e-4
+
+
+@pytest.mark.parametrize(("mode", "saved"), [("vmap", 0), ("sequence", 2)])
+def test_a_killed_sweep_keeps_its_runs_and_resumes_to_the_same_bits(mode, saved, digits, tmp_path):
+    def die(now):
+        if now.step > 0.6 * now.steps:
+            raise KeyboardInterrupt
+
+    sweep = partial(jd.sweep, quick(keep_best=True, **SGD), digits, seeds=2, learning_rates=[0.1, 0.02], mode=mode)
+    with pytest.raises(KeyboardInterrupt):
+        sweep(checkpoints=tmp_path, checkpoint_seconds=0, on_progress=die)
+    assert len([jd.load(file) for file in tmp_path.glob("setting-*/seed-0.safetensors")]) == saved
+    with pytest.raises(jd.InputError, match=r"seeds was \[0, 1\]"):
+        sweep(checkpoints=tmp_path, seeds=3)
+    shares = []
+    resumed = sweep(checkpoints=tmp_path, mode="auto", on_progress=lambda now: shares.append(now.step / now.steps))
+    assert min(shares) > 0.5
+    for ours, theirs in zip(resumed.settings, sweep().settings, strict=True):
+        for run, whole in zip(ours.runs, theirs.runs, strict=True):
+            assert (run.history, worst_error(run.params, whole.params)) == (whole.history, 0)
+
+
+def test_the_command_resumes(cli, digits):
+    np.savez("d.npz", images=digits.train.images, labels=digits.train.labels)
+    grid = "--recipe", "mlp", "--data", "d.npz", "--epochs", 3, "--seeds", 1, "--lr", "0.0001,0.01"
+    whole = cli("sweep", *grid, "--mode", "sequence", "--out", "s").out
+    Path("s/checkpoint-stack-2.safetensors").unlink()
+    Path("s/rank-1/seed-0.safetensors").rename("s/rank-1/seed-7.safetensors")
+    assert cli("sweep", "--resume", "s", "--seeds", 1).out == whole
+    assert [path.name for path in Path("s/rank-1").iterdir()] == ["seed-0.safetensors"]
+    assert "--seeds was 1" in cli("sweep", "--resume", "s", "--seeds", 2).err
+    assert "jaxdigits sweep --resume" in cli("train", "--resume", "s").err
