@@ -31,7 +31,7 @@ SETTINGS = {"lr": "learning_rate", "preprocess": "preprocessing"} | {
     name: name
     for name in (
         *("init", "epochs", "batch_size", "schedule", "validation", "gradients", "precision"),
-        *("target_accuracy", "target_on", "keep_best", "patience", "monitor"),
+        *("target_accuracy", "target_on", "keep_best", "patience", "monitor", "class_weights", "freeze"),
     )
 }
 
@@ -151,6 +151,10 @@ def _tidied(given: dict[str, Any]) -> dict[str, Any]:
     given = {option: value for option, value in given.items() if value is not None}
     with suppress(KeyError, ValueError):  # the recipe refuses any word but its own
         given["batch_size"] = int(given["batch_size"])
+    if "freeze" in given:
+        given["freeze"] = given["freeze"].replace(",", " ").split()
+    if given.get("class_weights", "balanced") != "balanced":
+        given["class_weights"] = options.numbers("class-weights", given["class_weights"])
     if "model" in given and given["model"] not in NETWORKS:
         options.check_model(given["model"])
         given["model"] = str(Path(given["model"]).resolve())

@@ -56,6 +56,10 @@ Patience = Annotated[
 Monitor = Annotated[
     str | None, Option(help="What best means on the validation images: accuracy (the default) or loss.")
 ]
+ClassWeights = Annotated[
+    str | None, Option(help="balanced, or how much each class counts in the loss, in their order, such as 1,1,5.")
+]
+Freeze = Annotated[str | None, Option(help="Layers to leave as they are when fine-tuning, such as conv1,norm1.")]
 ModelToTrain = Annotated[
     str | None, Option(help="A network to use instead, adapted to the data; or a saved model to fine-tune.")
 ]

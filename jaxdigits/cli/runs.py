@@ -145,7 +145,7 @@ def read_history(model: Path) -> list[Any]:
     metrics = (model if model.is_dir() else model.parent) / METRICS
     with reading(metrics, "a run's metrics"):
         records = map(json.loads, metrics.read_text("utf-8").splitlines() if metrics.exists() else ())
-        return [{name: record[name] for name in RECORDED} for record in records]
+        return [record | {name: record[name] for name in RECORDED} for record in records]
 
 
 def write_report(path: Path, title: str, history: list[Any], classifier: Predictor, result: Evaluation) -> None:

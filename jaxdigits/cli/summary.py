@@ -21,7 +21,8 @@ def describe_data(data: Dataset) -> str:
     for part, split in data.splits.items():
         copies = count_copies(trained) if part == "train" else is_among(split.fingerprints(), trained).sum()
         whose = "of others" if part == "train" else "of training images"
-        splits.append(f"{len(split):,} {part}" + f" ({copies:,} are copies {whose})" * bool(copies))
+        extras = " with soft labels" * (split.soft_labels is not None) + " (weighted)" * (split.weights is not None)
+        splits.append(f"{len(split):,} {part}{extras}" + f" ({copies:,} are copies {whose})" * bool(copies))
     turned = ", transposed back" * data.reading.transposed
     return (
         f"Read {data.name}: {len(data.class_names)} classes ({names}) from {data.label_source}; "

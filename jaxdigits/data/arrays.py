@@ -11,6 +11,7 @@ import numpy as np
 from jaxdigits.data.names import IMAGES, LABELS, PART_WORDS, holds_labels, labels_beside
 from jaxdigits.data.pixels import CHANNELS, square_shape
 from jaxdigits.data.raw import MIN_MAP, RawData, Request, check_size, log
+from jaxdigits.data.weights import WEIGHTS
 from jaxdigits.errors import InputError, reading
 
 TEN_MEANS_ZERO = ((32, 32, 3), (400,))  # the images of SVHN, and of the digits in Andrew Ng's course
@@ -78,6 +79,10 @@ def _by_part(arrays: Mapping[str, np.ndarray], request: Request, path: Path) -> 
             why = f"{path} has no array {request.labels!r} for the labels." if request.labels else ""
             origin = f"the array {labels!r}" if labels else why
             parts[part] = RawData(arrays[images], arrays.get(labels or ""), origin, arrays.get(groups or ""))
+            weights = _key(arrays, WEIGHTS, words)
+            if weights and labels and part != "test" and arrays[weights].size in arrays[labels].shape:
+                parts[part] = replace(parts[part], weights=arrays[weights].ravel())
+                used.add(weights)
             used.update(keys)
     if not parts:
         raise InputError(f"{path} holds {sorted(arrays)}. Name the arrays images and labels, or x_train and y_train.")

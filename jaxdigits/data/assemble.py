@@ -10,10 +10,11 @@ from jaxdigits.data.copies import fingerprints
 from jaxdigits.data.dataset import PARTS, Dataset, Reading, Split, positions_in
 from jaxdigits.data.decoding import decode_pictures
 from jaxdigits.data.fitting import Shape
-from jaxdigits.data.labels import as_labels, natural_order
+from jaxdigits.data.labels import are_soft, as_labels, natural_order
 from jaxdigits.data.pixels import channels_last
 from jaxdigits.data.raw import OnProgress, RawData, log
 from jaxdigits.data.scale import TOLERANCE, UNIT, Scale, choose_scale, extent, scale_for
+from jaxdigits.data.weights import as_soft_labels, as_weights
 from jaxdigits.errors import InputError
 
 
@@ -42,7 +43,15 @@ def assemble(
     on_progress: OnProgress,
 ) -> Dataset:
     """`reading` has all but the scale, which is that of `like` where it applies. The rest is as in `load_data`."""
-    names, labels = _classes(parts, name, class_names)
+    soft = {
+        part: as_soft_labels(rows, f"{name} ({part})")
+        for part, found in parts.items()
+        if are_soft(rows := np.asarray(found.labels))
+    }
+    if soft and class_names is None:  # a column for each class, even one that is nowhere the likeliest
+        class_names = parts["train"].class_names or [*map(str, range(next(iter(soft.values())).shape[1]))]
+    likeliest = {part: replace(parts[part], labels=rows.argmax(axis=1)) for part, rows in soft.items()}
+    names, labels = _classes({**parts, **likeliest}, name, class_names)
     pictures = {part: found.images for part, found in parts.items() if found.are_pictures}
     arrays = {
         part: channels_last(found.images, f"{name} ({part})", reading.planar)
@@ -68,7 +77,8 @@ def assemble(
         images, known = pixels.get(part) or _levels(arrays[part], extents[part], scale, f"{name} ({part})")
         images = np.ascontiguousarray(images.swapaxes(1, 2)) if reading.transposed else images
         files = found.images.astype(str) if found.are_pictures and isinstance(found.images[0], Path) else None
-        splits[part] = Split(images, labels[part], found.groups, files, known)
+        weights = None if found.weights is None else as_weights(found.weights, len(images), f"{name} ({part})")
+        splits[part] = Split(images, labels[part], found.groups, files, known, weights, soft.get(part))
     length = arrays["train"][0].size if "train" in arrays else None
     train, test, validation = splits["train"], splits.get("test"), splits.get("validation")
     data = Dataset(

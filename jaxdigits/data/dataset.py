@@ -4,15 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from copy import replace
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxdigits.data.copies import fingerprints
 from jaxdigits.data.fitting import Shape, resize_images
 from jaxdigits.data.scale import Scale
+from jaxdigits.data.weights import as_soft_labels, as_weights
 from jaxdigits.errors import InputError
 
 PARTS = ("train", "validation", "test")
@@ -42,12 +43,21 @@ class Reading:
         return read
 
 
+class Batch(NamedTuple):
+    """What a loss is given: `images` (N, H, W, C), `labels` (N,) or soft ones (N, classes), and any `weights` (N,)."""
+
+    images: Any
+    labels: Any
+    weights: Any = None
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
     """`images` is uint8 (N, H, W, C), and `labels` (N,) holds indices into the class names.
 
     Images with equal `groups` (N,) stay on one side of any split. `files` (N,) says where each came from,
-    and `ids` (N,) keeps the `fingerprints` of images that were scaled or fitted.
+    and `ids` (N,) keeps the `fingerprints` of images that were scaled or fitted. `weights` (N,) say how much each
+    image counts in the loss. With `soft_labels` (N, classes) the loss takes those, and `labels` are the likeliest.
     """
 
     images: np.ndarray
@@ -55,6 +65,8 @@ class Split:
     groups: np.ndarray | None = None
     files: np.ndarray | None = None
     ids: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    soft_labels: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"Split({len(self):,} images of {'x'.join(map(str, np.shape(self.images)[1:]))})"
@@ -64,10 +76,16 @@ class Split:
 
     def take(self, index: np.ndarray) -> Split:
         """The images that `index` picks: positions, a mask (N,) or a slice."""
-        groups, files, ids = (
-            None if column is None else column[index] for column in (self.groups, self.files, self.ids)
+        columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
+        return Split(*(column if column is None else np.asarray(column)[index] for column in columns))
+
+    @property
+    def batch(self) -> Batch:
+        """All of it, as a loss takes it."""
+        labels = self.labels if self.soft_labels is None else np.asarray(self.soft_labels, np.float32)
+        return Batch(
+            self.images, labels, None if self.weights is None else np.asarray(self.weights, np.float32).ravel()
         )
-        return Split(self.images[index], self.labels[index], groups, files, ids)
 
     def fingerprints(self) -> np.ndarray:
         """A number (N,) for each image, which is equal for copies, and stays the same when the image is fitted."""
@@ -128,7 +146,7 @@ class Dataset:
             if not (shaped and images.dtype == np.uint8 and labels.dtype.kind in "iu"):
                 raise InputError(
                     f"The {part} split needs uint8 images (N, H, W, C) and integer labels (N,). "
-                    "load_data((images, labels)) converts other arrays."
+                    "load_data((images, labels)) converts other arrays, soft labels too."
                 )
             if not len(images) or len(images) != len(labels):
                 raise InputError(f"The {part} split has {len(images):,} images and {len(labels):,} labels.")
@@ -141,6 +159,14 @@ class Dataset:
                     f"Image {outside[0]} of the {part} split has label {labels[outside[0]]}, "
                     f"outside the classes 0 to {len(self.class_names) - 1}."
                 )
+            if split.weights is not None and not as_weights(split.weights, len(labels), f"the {part} split").any():
+                raise InputError(f"All weights of the {part} split are 0.")
+            if split.soft_labels is not None:
+                if np.shape(split.soft_labels) != (shape := (len(labels), len(self.class_names))):
+                    raise InputError(
+                        f"The {part} split needs soft labels of shape {shape}, not {np.shape(split.soft_labels)}."
+                    )
+                as_soft_labels(np.asarray(split.soft_labels), f"The {part} split")
 
 
 def _spelling(name: str) -> str:

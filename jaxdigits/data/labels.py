@@ -21,7 +21,7 @@ def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
         raise InputError(f"The labels of {source} must be names or whole numbers, not {labels.dtype}.")
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
+    elif _is_one_hot(labels):
         labels = labels.argmax(axis=1)
     if labels.ndim != 1:
         raise InputError(f"{source} needs one label for each image, but its labels have shape {labels.shape}.")
@@ -38,6 +38,15 @@ def as_labels(labels: np.ndarray, source: str) -> np.ndarray:
             f"Image {bad[0]} of {source} has label {numbers[bad[0]]:g}. A label is a name or a whole number from 0."
         )
     return numbers.astype(np.int32)
+
+
+def are_soft(labels: np.ndarray) -> bool:
+    """Whether each is a row that says more than one label would."""
+    return labels.ndim == 2 and labels.shape[1] > 1 and not _is_one_hot(labels)
+
+
+def _is_one_hot(labels: np.ndarray) -> bool:
+    return labels.ndim == 2 and bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
 def natural_order(label: object) -> tuple[int, int, str]:

@@ -25,7 +25,7 @@ from jaxdigits.errors import InputError, SettingError, reading
 
 MNIST = Path(__file__).parents[1] / "assets" / "mnist"
 
-type Pair = tuple[ArrayLike, ArrayLike]
+type Pair = tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]  # images, labels and any weights
 
 
 def load_data(
@@ -36,13 +36,15 @@ def load_data(
     class_names: Sequence[str] | None = None,
     labels: str | None = None,
     groups: str | ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     shape: Shape | None = None,
     like: Reading | None = None,
     on_progress: OnProgress = lambda *_: None,
 ) -> Dataset:
     """Read a known name, "tfds:NAME", a file, a folder, an archive, or arrays (images (N, H, W, C), labels (N,)).
 
-    `test` and `validation` are further pairs of arrays.
+    `test` and `validation` are further pairs of arrays. Labels may be soft: rows (N, classes) of probabilities.
+    `weights` (N,) say how much each training image counts in the loss. They may also follow the labels in a tuple.
     `labels` is a column or array name, a regular expression on file names, or "folders".
     `groups` keeps related images on one side of every split. It is an array with a value for each
     training image, a column or array name, a regular expression on file names, or "none".
@@ -56,6 +58,8 @@ def load_data(
     if not isinstance(labels, str | None):
         raise SettingError("labels names a column or a pattern. Pass an array of them as load_data((images, labels)).")
     request = Request(labels, groups if isinstance(groups, str) else None)
+    if isinstance(test, Sequence) and len(test) == 3:
+        raise SettingError("Test images take no weights, since each counts once in the accuracy.")
     name = _name(source)
     with _naming_archives():
         parts, file = _find(source, request, shape, on_progress)
@@ -68,6 +72,8 @@ def load_data(
             class_names = REMOTES[name].class_names
         given = {part: _pair(pair) for part, pair in (("test", test), ("validation", validation)) if pair is not None}
         parts = _grouped(labelled_parts(parts | given, name), groups, name)
+        if weights is not None:
+            parts["train"] = replace(parts["train"], weights=np.asarray(weights))
         decided = replace(_orientation(parts["train"].images, file, like), labels=labels)
         return assemble(parts, name, class_names, decided, shape, like, on_progress)
 
@@ -154,6 +160,7 @@ def _checked(shape: Shape) -> Shape:
 
 
 def _pair(pair: Pair) -> RawData:
-    if not isinstance(pair, Sequence) or len(pair) != 2:
+    if not isinstance(pair, Sequence) or len(pair) not in (2, 3):
         raise InputError("Pass a name, a path, or arrays as one pair: load_data((images, labels)).")
-    return RawData(as_array(pair[0]), as_array(pair[1]))
+    images, labels, weights = (*pair, None)[:3]
+    return RawData(as_array(images), as_array(labels), weights=None if weights is None else np.asarray(weights))

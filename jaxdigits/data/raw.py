@@ -34,7 +34,7 @@ class RawData:
 
     `images` is an array of pixels, or of objects (N,) that are pictures still to be decoded. `labels` are names, or
     numbers that index any `class_names`. `origin` says where they came from, or else why there are none.
-    `parts` (N,) names each image's split, if the source says it row by row.
+    `parts` (N,) names each image's split, if the source says it row by row. `weights` (N,) are for the loss.
     """
 
     images: np.ndarray
@@ -43,6 +43,7 @@ class RawData:
     groups: np.ndarray | None = None
     parts: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
+    weights: np.ndarray | None = None
 
     @property
     def are_pictures(self) -> bool:
@@ -66,13 +67,11 @@ def joined(pieces: Sequence[RawData], source: object) -> RawData:
     """The shards of one split, as one."""
     if len(pieces) == 1:
         return pieces[0]
-    if (
-        len({(each.images.shape[1:], each.labels is None, each.groups is None, each.class_names) for each in pieces})
-        > 1
-    ):
+    columns = {name: [getattr(each, name) for each in pieces] for name in ("images", "labels", "groups", "weights")}
+    partial = any(len({array is None for array in column}) > 1 for column in columns.values())
+    if partial or len({(each.images.shape[1:], each.class_names) for each in pieces}) > 1:
         raise InputError(f"The files of one split of {source} differ in their images' size, columns or classes.")
     check_size([sum(each.images.nbytes for each in pieces)], 1, source)
-    columns = {name: [getattr(each, name) for each in pieces] for name in ("images", "labels", "groups")}
     whole: dict[str, Any] = {name: np.concatenate(each) for name, each in columns.items() if each[0] is not None}
     return replace(pieces[0], **whole)
 

@@ -7,30 +7,25 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxdigits.data.dataset import Split
+from jaxdigits.data.dataset import Batch
 from jaxdigits.nn.objective import cross_entropy
 
 
 @jax.jit
 def example_metrics(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
-    """Each example's cross-entropy, and whether its answer is right, as (N,) each."""
-    return cross_entropy(logits, labels, smoothing), logits.argmax(axis=-1) == labels
+    """Each example's cross-entropy, and whether its answer is the label or the likeliest soft one, as (N,) each."""
+    likeliest = labels if labels.ndim == 1 else labels.argmax(axis=-1)
+    return cross_entropy(logits, labels, smoothing), logits.argmax(axis=-1) == likeliest
 
 
-def score(logits: Callable[[np.ndarray], np.ndarray], splits: Iterable[Split], smoothing: float) -> list[Any]:
-    """The mean loss, without L2 terms, and the accuracy. `logits` takes images, and gives (..., N, classes)."""
-    totals, count = np.zeros(2), 0
-    for split in splits:
-        found = logits(split.images)
-        labels = np.broadcast_to(split.labels, found.shape[:-1])
-        each = example_metrics(found.reshape(-1, found.shape[-1]), labels.ravel(), smoothing)
-        totals = totals + np.stack(
-            [np.reshape(np.asarray(x), labels.shape).sum(-1, dtype=np.float64) for x in each], -1
-        )
-        count += len(split)
-    return means(totals, count)
-
-
-def means(totals: np.ndarray, count: int) -> list[Any]:
-    """The loss and the accuracy, from their sums (..., 2) over `count` images."""
-    return np.moveaxis(totals / count, -1, 0).tolist()
+def score(logits: Callable[[np.ndarray], np.ndarray], batches: Iterable[Batch], smoothing: float) -> list[Any]:
+    """The weighted mean loss, without L2 terms, and the accuracy. `logits` maps images to (..., N, classes)."""
+    loss, weight, right, count = np.zeros(4)
+    for images, labels, weights in batches:
+        found, weights = logits(images), np.ones(len(images)) if weights is None else weights.astype(np.float64)
+        labels = np.broadcast_to(labels, found.shape[:-2] + labels.shape).reshape(-1, *labels.shape[1:])
+        each = example_metrics(found.reshape(-1, found.shape[-1]), labels, smoothing)
+        losses, answers = (np.asarray(x).reshape(found.shape[:-1]) for x in each)
+        loss, weight = loss + (losses * weights).sum(axis=-1), weight + weights.sum()
+        right, count = right + answers.sum(axis=-1), count + len(images)
+    return [(loss / (weight or 1)).tolist(), (right / count).tolist()]

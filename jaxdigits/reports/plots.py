@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from jaxdigits.data.fitting import as_picture
 from jaxdigits.gradients.explain import LayerTrace
+from jaxdigits.training.loop import RECORDED
 from jaxdigits.training.sweeps import Sweep
 
 MAX_MAPS = 8
@@ -25,11 +26,14 @@ def render(figure: Figure, kind: str) -> bytes:
 
 
 def curves(history: Sequence[Mapping[str, Any]]) -> Figure:
-    """Loss and accuracy by epoch, for training and, where it was measured, validation."""
-    figure = Figure((9.5, 3.2), layout="constrained")
-    for axes, measure in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
+    """Loss, accuracy and a loss's own metrics by epoch, for training and, where it was measured, validation."""
+    measures = ["loss", "accuracy", *(name for name in history[0] if name not in RECORDED)]
+    rows = -(-len(measures) // 2)
+    figure = Figure((9.5, 3.2 * rows), layout="constrained")
+    for place, measure in enumerate(measures, 1):
+        axes = figure.add_subplot(rows, 2, place)
         for label, key in (("training", measure), ("validation", f"validation_{measure}")):
-            if points := [(record["epoch"], record[key]) for record in history if record[key] is not None]:
+            if points := [(record["epoch"], record[key]) for record in history if record.get(key) is not None]:
                 axes.plot(*zip(*points, strict=True), marker="." if len(points) < 30 else None, label=label)
         axes.set(xlabel="epoch", title=measure.capitalize())
         axes.spines[["top", "right"]].set_visible(False)

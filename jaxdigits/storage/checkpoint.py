@@ -59,7 +59,7 @@ def changes_in(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     changes = []
     for name, old in before.items():
         if isinstance(old, dict) and name in ("data", "recipe"):
-            within = changes_in(old, now[name])
+            within = changes_in(dict.fromkeys(now[name]) | old if name == "data" else old, now[name])
             changes += [f"the data's {each.partition(' was ')[0]}" for each in within] if name == "data" else within
         elif old != now.get(name):
             long = name in ("model", "class_names", "starting weights", "schedule's rates")

@@ -13,12 +13,14 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxdigits.errors import InputError
+from jaxdigits.data.dataset import Batch
+from jaxdigits.errors import InputError, SettingError
 from jaxdigits.functional import known_platform
 from jaxdigits.inference import batched
 from jaxdigits.inference.scores import example_metrics
-from jaxdigits.nn.model import Model, as_float, init
-from jaxdigits.nn.params import Params, with_leaves
+from jaxdigits.nn.freezing import Names, freeze
+from jaxdigits.nn.model import Model, as_float, constants_in, init
+from jaxdigits.nn.params import Params, flatten, is_within, with_entry, with_leaves
 from jaxdigits.statistics import update_statistics
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.devices import Devices
@@ -38,6 +40,7 @@ class StepConfig(NamedTuple):
     label_smoothing: float = 0.0
     manual: bool = False
     loss: Loss | None = None
+    frozen: Names = ()
     mesh: Mesh | None = None
 
     def transformation(self, model: Model, rate: Array | float) -> optax.GradientTransformation:
@@ -53,18 +56,25 @@ class StepInputs(NamedTuple):
     """The next `length` steps. The arrays have a fixed number of rows, so any length shares one compilation."""
 
     length: Any
-    images: Any
-    labels: Any
+    data: Batch
+    class_weights: Any  # (classes,), or None
     indices: Any  # (rows, batch size), or None if all the images are one batch
     num_valid: Any  # (rows,): how many of a batch's images count in the metrics
     schedule: Any  # an index into SCHEDULES
     progress: Any  # (rows,): each step's place in the schedule
 
 
+class Sums(NamedTuple):
+    """For each step, the metrics summed over its images: (rows, 2) of loss and accuracy, and (rows,) of a user's."""
+
+    usual: Array
+    extra: dict[str, Array]
+
+
 class Trainer(NamedTuple):
     """What the loop calls. `train_steps` donates the state that it is given, and `eval_params` gives a copy."""
 
-    train_steps: Callable[[TrainState, StepInputs], tuple[TrainState, Array]]
+    train_steps: Callable[[TrainState, StepInputs], tuple[TrainState, Sums]]
     eval_params: Callable[[TrainState], Params]
     logits: Callable[[Params, np.ndarray], np.ndarray]
     loader: Loader
@@ -83,7 +93,9 @@ def build(data: TrainingData, seed: int, devices: Devices) -> tuple[Trainer, Tra
 
     def eval_params(state: TrainState) -> Params:
         params = jax.device_put(devices.local(state.params), may_alias=False)
-        return update_statistics(data.model, params, loader.sample()) if data.model.statistics else params
+        if not data.model.statistics:
+            return params
+        return update_statistics(data.model, params, loader.sample(), frozen=config.frozen)
 
     steps = partial(compiled, config, model=model, key=devices.replicate(key), learning_rate=np.float32(rate))
     trainer = Trainer(steps, eval_params, partial(batched.logits, data.model), loader, data)
@@ -92,38 +104,48 @@ def build(data: TrainingData, seed: int, devices: Devices) -> tuple[Trainer, Tra
 
 def train_steps(
     config: StepConfig, state: TrainState, inputs: StepInputs, model: Model, key: Array, learning_rate: Array
-) -> tuple[TrainState, Array]:
-    """`train_step` for each row of `inputs`: the last state, and each step's sums (rows, 2) of loss and accuracy."""
+) -> tuple[TrainState, Sums]:
+    """`train_step` for each row of `inputs`: the last state, and each step's sums."""
     augment_key, dropout_key = jax.random.split(_as_key(key))
     rates = learning_rate * rate_shares(inputs.schedule, inputs.progress)
-    options = {"loss": config.loss, "label_smoothing": config.label_smoothing, "manual": config.manual}
+    options: dict[str, Any] = {name: getattr(config, name) for name in ("loss", "label_smoothing", "manual", "frozen")}
+    options |= {"key": dropout_key, "class_weights": inputs.class_weights}
 
-    def step(row: Array, carry: tuple[TrainState, Array]) -> tuple[TrainState, Array]:
-        (state, sums), batch = carry, (inputs.images, inputs.labels)
+    def step(row: Array, state: TrainState) -> tuple[TrainState, Sums]:
+        batch = inputs.data
         if inputs.indices is not None:
-            batch = take(inputs.images, inputs.indices[row]), take(inputs.labels, inputs.indices[row])
-        images, labels = config.shard(batch, "batch")
+            batch = jax.tree.map(lambda array: take(array, inputs.indices[row]), batch)
+        images, labels, weights = config.shard(batch, "batch")
         if config.augmentation:
             images = config.augmentation(jax.random.fold_in(augment_key, state.step), as_float(images, state.params))
         optimizer = config.transformation(model, rates[row])
         images = config.shard(images, "batch")
-        state, (loss, logits, _) = train_step(model, optimizer, state, images, labels, key=dropout_key, **options)  # type: ignore[arg-type]
+        state, (loss, logits, extra) = train_step(model, optimizer, state, images, labels, weights=weights, **options)
 
         losses, right = example_metrics(logits, labels, config.label_smoothing)
-        metrics = jnp.stack([losses + (loss - losses.mean()), right])  # with the L2 terms, or a user's own loss
-        valid = jnp.arange(len(labels))[None] < inputs.num_valid[row]
-        return config.shard((state, sums.at[row].set(jnp.where(valid, metrics, 0).sum(axis=1))))
+        metrics = jnp.stack([losses + (loss - losses.mean()), right])  # with weights, L2 terms, or a user's own loss
+        count = inputs.num_valid[row]
+        usual = jnp.where(jnp.arange(len(labels))[None] < count, metrics, 0).sum(axis=1)
+        return state, Sums(usual, {name: mean * count.astype(mean.dtype) for name, mean in extra.items()})
 
-    sums = jnp.zeros((len(rates), 2), jnp.result_type(*jax.tree.leaves(state.params)))
+    def step_and_store(row: Array, carry: tuple[TrainState, Sums]) -> tuple[TrainState, Sums]:
+        state, sums = step(row, carry[0])
+        return config.shard((state, jax.tree.map(lambda rows, new: rows.at[row].set(new), carry[1], sums)))
+
     with jax.sharding.use_abstract_mesh(config.mesh.abstract_mesh) if config.mesh else nullcontext():
-        return config.shard(lax.fori_loop(0, inputs.length, step, (state, sums)))
+        names = jax.eval_shape(step, 0, state)[1].extra if config.loss else {}
+        usual = jnp.zeros((len(rates), 2), jnp.result_type(*jax.tree.leaves(state.params)))
+        sums = Sums(usual, {name: jnp.zeros(len(rates), jnp.float32) for name in names})
+        return config.shard(lax.fori_loop(0, inputs.length, step_and_store, (state, sums)))
 
 
 def step_config(data: TrainingData, devices: Devices) -> StepConfig:
     recipe = data.recipe
     assert recipe.augmentation != "auto"
     manual = recipe.gradients == "manual"
-    return StepConfig(recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, data.loss, devices.mesh)
+    return StepConfig(
+        recipe.optimizer, recipe.augmentation, recipe.label_smoothing, manual, data.loss, recipe.freeze, devices.mesh
+    )
 
 
 def initial_state(config: StepConfig, data: TrainingData, seed: int, devices: Devices) -> tuple[TrainState, np.ndarray]:
@@ -137,6 +159,11 @@ def _initial_state(static: tuple[StepConfig, str], model: Model, key: Array, inh
     config, scheme = static
     if not (params := with_leaves(init(model, _as_key(key), scheme), inherited)):
         raise InputError("The model has no parameters to train.")
+    for name, array in inherited.items():  # `init` gives no statistics, and frozen layers keep theirs
+        if is_within(name, config.frozen) and name not in flatten(params):
+            params = with_entry(params, tuple(name.split("/")), array)
+    if config.frozen and constants_in(freeze(model, config.frozen), params).keys() >= flatten(params).keys():
+        raise SettingError("All of the model's parameters are frozen, so there is nothing to train.")
     return init_state(params, config.transformation(model, 0.0))
 
 

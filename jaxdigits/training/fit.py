@@ -73,6 +73,7 @@ def fit(
 ) -> Run:
     """Train on a `Dataset`, on arrays (images (N, H, W, C), labels (N,)), or on an iterable of such batches.
 
+    Labels may be soft, as rows (N, classes), and arrays and batches may have weights (N,) as a third entry.
     Images are fitted to the model's input, and its last layer to the classes. `data.test` is never read.
 
     An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
@@ -117,7 +118,7 @@ def fit(
 def finish(data: TrainingData, seed: int, params: Params, logits: Any, state: LoopState, reason: StopReason) -> Run:
     """The last step of `fit`: validate and calibrate, from the `logits` of the held-out images."""
     held_out, smoothing = data.calibration, data.recipe.label_smoothing
-    scores = score(lambda _: logits, [data.validation], smoothing) if data.validation else [None, None]
+    scores = score(lambda _: logits, [data.validation.batch], smoothing) if data.validation else [None, None]
     record = data.record | {"recipe": data.recipe.to_json(), "seed": int(seed), "steps": state.step}
     record |= {"own_loss": True} if data.loss else {}
     record |= {"best_step": int(state.best.step)} if state.best else {}

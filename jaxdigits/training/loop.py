@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxdigits.data.dataset import Split
+from jaxdigits.data.dataset import Batch
+from jaxdigits.errors import SettingError
 from jaxdigits.inference.batched import with_settings
 from jaxdigits.inference.scores import score
 from jaxdigits.nn.dropout import Dropout
@@ -136,7 +138,7 @@ def is_finite(trainer: Trainer, state: LoopState) -> np.ndarray:
 
 def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainState, dict[str, np.ndarray], np.ndarray]:
     """One compiled call: the new state, and for each step taken its metrics' sums (steps, ...) and images (steps,)."""
-    images, labels, indices, num_valid = trainer.loader.load(steps)
+    data, indices, num_valid = trainer.loader.load(steps)
     schedule, length = trainer.loader.schedule, len(num_valid)
 
     def padded(rows: Any, dtype: type) -> np.ndarray:
@@ -147,9 +149,11 @@ def _train(trainer: Trainer, state: TrainState, steps: range) -> tuple[TrainStat
     indices = None if indices is None else padded(indices, np.int32)
     progress = padded([schedule.progress(step) for step in steps[:length]], np.float32)
     rest = padded(num_valid, np.int32), [*SCHEDULES].index(schedule.name), progress
-    state, sums = trainer.train_steps(state, StepInputs(length, images, labels, indices, *rest))
-    losses, right = np.moveaxis(np.asarray(trainer.loader.devices.local(sums))[:length], -1, 0)
-    return state, {"loss": losses, "accuracy": right}, num_valid
+    state, sums = trainer.train_steps(state, StepInputs(length, data, trainer.data.class_weights, indices, *rest))
+    usual, extra = jax.tree.map(lambda rows: np.asarray(rows)[:length], trainer.loader.devices.local(sums))
+    if taken := [name for name in extra if name in RECORDED and name != "accuracy"]:
+        raise SettingError(f"The history has its own {taken[0]!r}. Give that metric of your loss another name.")
+    return state, {"loss": usual[..., 0], "accuracy": usual[..., 1]} | extra, num_valid
 
 
 def _train_and_record(trainer: Trainer, state: LoopState, length: int) -> tuple[LoopState, np.ndarray]:
@@ -183,7 +187,7 @@ def _recorded(trainer: Trainer, state: LoopState) -> LoopState:
     record |= state.means()
     if data.validation:
         params = trainer.eval_params(state.train_state)
-        record["validation_loss"], record["validation_accuracy"] = _evaluate(trainer, params, [data.validation])
+        record["validation_loss"], record["validation_accuracy"] = _evaluate(trainer, params, [data.validation.batch])
         if data.recipe.keeps_best:
             new = Best.of(params, record)
             best = best.updated(new, data.recipe.monitor, _has_stalled(trainer, state)) if best else new
@@ -197,8 +201,8 @@ def _has_stalled(trainer: Trainer, state: LoopState) -> np.ndarray:
     return state.best.has_stalled(state.history[-1]["step"], trainer.data.schedule.patience)
 
 
-def _evaluate(trainer: Trainer, params: Params, splits: Iterable[Split]) -> list[Any]:
-    return score(lambda images: trainer.logits(params, images), splits, trainer.data.recipe.label_smoothing)
+def _evaluate(trainer: Trainer, params: Params, batches: Iterable[Batch]) -> list[Any]:
+    return score(lambda images: trainer.logits(params, images), batches, trainer.data.recipe.label_smoothing)
 
 
 def _copy(trainer: Trainer, state: LoopState) -> LoopState:

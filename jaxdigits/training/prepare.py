@@ -11,10 +11,11 @@ import numpy as np
 
 from jaxdigits.data.batches import Batches, check_epoch_length, epoch_length, is_pair
 from jaxdigits.data.copies import count_copies
-from jaxdigits.data.dataset import Dataset, Reading, Split
+from jaxdigits.data.dataset import Batch, Dataset, Reading, Split
 from jaxdigits.data.holdout import divide
 from jaxdigits.data.load import is_known, load_data
 from jaxdigits.data.mnist_form import looks_like_mnist
+from jaxdigits.data.weights import class_totals, class_weights
 from jaxdigits.errors import InputError, SettingError
 from jaxdigits.inference.classifier import Classifier
 from jaxdigits.inference.ensemble import check_single
@@ -23,7 +24,7 @@ from jaxdigits.inference.inputs import through_ink
 from jaxdigits.nn.edits import output_layer
 from jaxdigits.nn.linear import Dense
 from jaxdigits.nn.model import Model
-from jaxdigits.nn.params import flatten
+from jaxdigits.nn.params import flatten, is_within
 from jaxdigits.training.auto import settle
 from jaxdigits.training.devices import Devices
 from jaxdigits.training.loaders import BatchLoader, Loader, array_loader
@@ -41,6 +42,7 @@ class TrainingData(NamedTuple):
     schedule: Schedule
     preprocessing: str
     class_names: tuple[str, ...]
+    class_weights: np.ndarray | None
     validation: Split | None
     calibration: Split | None
     record: dict[str, Any]
@@ -92,20 +94,24 @@ def prepare(
         arrays = {"images": train.images, "labels": train.labels.astype(np.int32, copy=False), "split": members}
         if validation:
             arrays |= {"validation images": validation.images, "validation labels": validation.labels.astype(np.int32)}
+        for prefix, split in (("", train), ("validation ", validation)):
+            further = {"weights": split.weights, "soft labels": split.soft_labels} if split else {}
+            arrays |= {prefix + name: np.asarray(x, np.float32) for name, x in further.items() if x is not None}
         return {name: zlib.crc32(np.ascontiguousarray(array).data) for name, array in arrays.items()}
 
     held_out = [calibration.fingerprints()] if calibration else []
     return TrainingData(
         recipe,
         schedule,
-        _preprocessing(recipe, train),
+        _preprocessing(recipe, train.images),
         names,
+        _class_weights(recipe, names, train.batch, members),
         validation,
         calibration,
         {"data": data.name if is_known(data.name) else None, "images": len(members), "copies": count_copies(ids)},
         data.reading,
-        _inherited(start, names),
-        partial(array_loader, schedule, train, members, shape),
+        _inherited(start, names, recipe),
+        partial(array_loader, schedule, train.batch, members, shape),
         cache(lambda: Exposure.of([ids[members], ids[seen], *_trained_before(start)], held_out)),
         checksums,
     )
@@ -127,8 +133,8 @@ def prepare_batches(
         raise InputError("The iterable gave no batches.")
     if recipe.preprocessing == "ink" and not looks_like_mnist(first.images):
         raise InputError("A model that takes the ink path needs batches in MNIST's form. Pass a Dataset instead.")
-    count, validation = per_epoch * len(first), None if held is None else converter.gathered(held)
-    recipe = settle(replace(recipe, batch_size=len(first), validation=0.0), converter.shape, len(names), count)
+    count, validation = per_epoch * (size := len(first.images)), None if held is None else converter.gathered(held)
+    recipe = settle(replace(recipe, batch_size=size, validation=0.0), converter.shape, len(names), count)
     recipe, schedule = _scheduled(recipe, count, per_epoch)
 
     def exposure() -> Exposure:
@@ -137,13 +143,14 @@ def prepare_batches(
     return TrainingData(
         recipe,
         schedule,
-        _preprocessing(recipe, first),
+        _preprocessing(recipe, first.images),
         names,
+        _class_weights(recipe, names),
         validation,
         validation,
         {"data": None, "images": count},
         Reading(converter.scale),
-        _inherited(start, names),
+        _inherited(start, names, recipe),
         partial(BatchLoader, schedule, first, chain([first], batches)),
         exposure,
         None,
@@ -172,16 +179,30 @@ def _scheduled(recipe: Recipe, images: int, per_epoch: int | None) -> tuple[Reci
     return recipe, Schedule(recipe, images, per_epoch)
 
 
-def _preprocessing(recipe: Recipe, split: Split) -> str:
-    return recipe.preprocessing or ("ink" if looks_like_mnist(split.images) else "fit")
+def _preprocessing(recipe: Recipe, images: np.ndarray) -> str:
+    return recipe.preprocessing or ("ink" if looks_like_mnist(images) else "fit")
 
 
-def _inherited(start: Classifier | None, class_names: tuple[str, ...]) -> dict[str, Any]:
+def _class_weights(
+    recipe: Recipe, names: tuple[str, ...], data: Batch | None = None, members: np.ndarray | None = None
+) -> np.ndarray | None:
+    """The classes are balanced among the `members` of `data`, which are the images that are trained on."""
+    if recipe.class_weights is None:
+        return None
+    if data is None:
+        return class_weights(recipe.class_weights, names, None)
+    weights = None if data.weights is None else data.weights[members]
+    return class_weights(recipe.class_weights, names, class_totals(data.labels[members], weights, len(names)))
+
+
+def _inherited(start: Classifier | None, class_names: tuple[str, ...], recipe: Recipe) -> dict[str, Any]:
     """The output layer's arrays are kept only if the classes are the same, in the same order."""
     if start is None or start.class_names == class_names:
         return flatten(start.params) if start else {}
     if not isinstance((head := output_layer(start.model)).layer, Dense):
         raise InputError("Fine-tuning for other classes needs a model that ends in a Dense layer.")
+    if is_within(head.name, recipe.freeze):
+        raise SettingError(f"The classes have changed, so {head.name} begins anew and cannot be frozen.")
     return {name: array for name, array in flatten(start.params).items() if not name.startswith(f"{head.name}/")}
 
 

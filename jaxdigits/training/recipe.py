@@ -1,14 +1,18 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
+import numpy as np
 import optax
 
+from jaxdigits.data.weights import ClassWeights
 from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.inference.classifier import PREPROCESSING
+from jaxdigits.nn.freezing import Names
 from jaxdigits.nn.initializers import kernel_range
 from jaxdigits.nn.model import PRECISIONS, Model
 from jaxdigits.training.augmentation import Augmentation
@@ -39,6 +43,8 @@ class Recipe:
     An optax schedule, given as either of those two, is the rate at each step, and replaces both.
     `keep_best` ends with the parameters whose validation `monitor` was best. So does a `patience`, which also stops
     the run after so many epochs without an improvement.
+    `class_weights` is a number for each class, a dict by class, or "balanced". The layers named in `freeze` stay as
+    they are, with their statistics.
     `validation=None` holds out a share only if the data has no other held-out images.
     Each of the `rounds` runs the schedule anew, for twice as long as the one before.
     Probabilities are calibrated on the validation images. If there are none, `calibrate` sets a few images aside.
@@ -70,6 +76,8 @@ class Recipe:
     keep_best: bool = False
     patience: float | None = None
     monitor: Literal["accuracy", "loss"] = "accuracy"
+    class_weights: ClassWeights | None = field(default=None, hash=False)
+    freeze: Names = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | None):
@@ -90,6 +98,8 @@ class Recipe:
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
+        names = (self.freeze,) if isinstance(self.freeze, str) else tuple(self.freeze or ())
+        vars(self).update(freeze=names, class_weights=_plain_weights(self.class_weights))
         rules = {
             "learning_rate": (own or has_rate or 0 <= rate < 1e38, "zero or more, and under 1e38"),
             "optimizer": (own or isinstance(self.optimizer, Optimizer), "an Optimizer, such as Optimizer('adam', 0.9)"),
@@ -147,6 +157,19 @@ class Recipe:
         if isinstance(settings["augmentation"], dict):
             parts["augmentation"] = Augmentation(**settings["augmentation"])
         return cls(**settings | parts)
+
+
+def _plain_weights(given: Any) -> ClassWeights | None:
+    """Class weights, checked, as Python's own numbers."""
+    if given is None or (isinstance(given, str) and given == "balanced"):
+        return given
+    values = np.asarray([*given.values()] if isinstance(given, Mapping) else given)
+    if values.ndim != 1 or values.dtype.kind not in "iuf" or not ((values >= 0) & np.isfinite(values)).all():
+        raise SettingError(f"class_weights must be 'balanced', or a list or a dict of numbers from 0, not {given!r}.")
+    numbers = values.astype(float).tolist()
+    if isinstance(given, Mapping):
+        return {np.asarray(key).item(): number for key, number in zip(given, numbers, strict=True)}
+    return tuple(numbers)
 
 
 def check_seed(seed: object) -> None:

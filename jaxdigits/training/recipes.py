@@ -9,7 +9,7 @@ from typing import Any
 from jaxdigits.data.ck_plus import CK_PLUS
 from jaxdigits.data.dataset import Dataset
 from jaxdigits.data.mnist_form import looks_like_mnist
-from jaxdigits.errors import check_choice
+from jaxdigits.errors import SettingError, check_choice
 from jaxdigits.nn.zoo import get_model
 from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.optimizers import Optimizer
@@ -152,6 +152,11 @@ def get_recipe(name: str, **settings: Any) -> Recipe:
     check_choice("recipe", name, RECIPES)
     for setting in settings:
         check_choice("setting", setting, [field.name for field in fields(Recipe)])
+    rates = settings.get("learning_rate"), settings.get("schedule")
+    if any(map(callable, rates)) and all(rate is not None for rate in rates):
+        raise SettingError(
+            "An optax schedule is the rate itself. Pass it as learning_rate or schedule, not with the other."
+        )
     if isinstance(settings.get("model"), str):
         settings["model"] = get_model(settings["model"])
     if settings.get("target_accuracy") is not None and "epochs" not in settings:

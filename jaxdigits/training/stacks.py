@@ -24,6 +24,7 @@ from jaxdigits.storage.checkpoint import is_key
 from jaxdigits.training.build import (
     StepConfig,
     StepInputs,
+    Sums,
     Trainer,
     build,
     initial_state,
@@ -137,7 +138,8 @@ def _build_stack(
         if not data.model.statistics:
             return params
         sample = loader.sample()
-        each = _stacked([update_statistics(data.model, _member(params, index), sample) for index in np.ndindex(shape)])
+        members = (_member(params, index) for index in np.ndindex(shape))
+        each = _stacked([update_statistics(data.model, member, sample, frozen=config.frozen) for member in members])
         return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), each)
 
     compiled = jit_for(devices.first.platform, _train_stack)
@@ -148,11 +150,11 @@ def _build_stack(
 
 def _train_stack(
     config: StepConfig, states: TrainState, inputs: StepInputs, models: Model, keys: Array, rates: Array
-) -> tuple[TrainState, Array]:
+) -> tuple[TrainState, Sums]:
     """The settings of one seed share their batches, so their first layers become one wide matrix product."""
     each: Any = TrainState(0, 0, None)  # type: ignore[arg-type]
     settings = jax.vmap(partial(train_steps, config), (each, None, 0, None, 0), (each, 1))
-    own_batches = StepInputs(None, None, None, 1, None, None, None)
+    own_batches = StepInputs(None, None, None, 1, None, None, None)  # type: ignore[arg-type]
     return jax.vmap(settings, (each, own_batches, None, 0, None), (each, 1))(states, inputs, models, keys, rates)
 
 
