@@ -10,6 +10,7 @@ import pytest
 from helpers import KEY, MLP, TINY, quick, worst_error
 
 import jaxdigits as jd
+from jaxdigits.data.dataset import Batch
 from jaxdigits.training import build, loop
 from jaxdigits.training.auto import settle
 from jaxdigits.training.recipes import RECIPES, recipe_for
@@ -180,8 +181,10 @@ def test_a_whole_training_call_lowers_for_accelerators(platform):
     chosen = jd.get_recipe("faces")
     config = build.StepConfig(chosen.optimizer, chosen.augmentation, 0.1)
     state = jax.eval_shape(lambda: jd.init_state(jd.init(chosen.model, KEY), config.transformation(chosen.model, 0.0)))
-    data = np.zeros((8, 48, 48, 1), np.uint8), np.zeros(8, np.int32)
-    inputs = build.StepInputs(2, *data, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), 1, np.zeros(2, np.float32))
+    data = Batch(np.zeros((8, 48, 48, 1), np.uint8), np.zeros(8, np.int32))
+    inputs = build.StepInputs(
+        2, data, None, np.zeros((2, 4), np.int32), np.zeros(2, np.int32), 1, np.zeros(2, np.float32)
+    )
     compiled = build.jit_for(platform, build.train_steps)
     traced = compiled.trace(config, state, inputs, chosen.model, np.zeros(2, np.uint32), 0.1)
     text = traced.lower(lowering_platforms=(platform,)).as_text()
