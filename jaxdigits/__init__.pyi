@@ -2,6 +2,10 @@ from .data.dataset import Dataset as Dataset
 from .data.dataset import Split as Split
 from .data.load import load_data as load_data
 from .errors import InputError as InputError
+from .foreign.equinox import from_equinox as from_equinox
+from .foreign.flax import from_flax as from_flax
+from .foreign.function import from_function as from_function
+from .foreign.network import unwrap as unwrap
 from .functional import apply as apply
 from .functional import features as features
 from .functional import loss as loss

@@ -25,6 +25,7 @@ LEVELS = {
     "nn": 1,
     "data": 1,
     "tuned": 2,
+    "foreign": 2,
     "recognition": 2,
     "functional": 3,
     "statistics": 4,

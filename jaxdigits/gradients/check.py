@@ -44,7 +44,8 @@ def check_gradients(
     """Compare manual, automatic and numeric gradients of `loss` on `images` (N, H, W, C), in float64.
 
     `gradient` is called like `manual_grad`, with NumPy arrays: images as floats in [0, 1], and each
-    keyword only if you set it. Pass your own function to have it checked.
+    keyword only if you set it. Pass your own function to have it checked. A network from Flax, Equinox
+    or two functions has no manual gradient, so there the other two are compared.
 
     >>> jd.check_gradients(model, params, images, labels).ok
     True
@@ -69,6 +70,9 @@ def check_gradients(
     def only_learned(tree: Any) -> dict[str, np.ndarray]:
         return {name: grad for name, grad in by_name(tree).items() if name not in constants}
 
+    if only_auto := gradient is manual_grad and not all(node.layer.has_backward for node in model.nodes()):
+        gradient = _auto_grad
+
     pixels = images / (255.0 if images.dtype == np.uint8 else np.float64(1))
     with exactly():
         point = as_float64(learned)
@@ -82,7 +86,7 @@ def check_gradients(
         )
         report = replace(compare(problem, point), kinks=int(kinks), ties=int(ties))
         exact = by_name(only_learned(_auto_grad(model, whole(point), pixels, labels, **options)))
-        if not report.ok:
+        if not (report.ok or only_auto):
             traces = both_traces(model, whole(point), pixels, targets, key) if gradient is manual_grad else None
             report = _blame(report, model, traces, NEGLIGIBLE * problem.scale)
 
@@ -92,6 +96,9 @@ def check_gradients(
         replace(row, float32_vs_float64=relative_error(fast[row.name], exact[row.name], NEGLIGIBLE))
         for row in report.parameters
     ]
+    if only_auto:  # with a key, jax.random draws other masks in float64 than in float32
+        blank = ["manual_vs_auto", "manual_vs_numeric", *["float32_vs_float64"] * (key is not None)]
+        rows = [replace(row, **dict.fromkeys(blank)) for row in rows]
     return replace(report, parameters=tuple(sorted(rows, key=lambda row: _owner(model, row.name))))
 
 

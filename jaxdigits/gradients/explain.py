@@ -45,7 +45,7 @@ def explain(model: Model, params: Params, image: np.ndarray, label: int) -> list
     for index, node in enumerate(model.nodes(abstract_params(model))):
         gradients = {"dX": Gradient(manual.dx[index][0], auto.dx[index][0])}
         for part in {} if node.ends else flatten(node.params):
-            name = f"{node.name}/{part}".removesuffix("/")
+            name = node.full_name(part)
             if node.layer.learns(part):
                 gradients[f"d {part or 'params'}"] = Gradient(manual_grads[name], auto_grads[name])
         output = manual.values[index + 1][0]

@@ -76,6 +76,8 @@ def with_l2(model: Model, l2: float | None) -> Model:
     """Set `l2` on the layers that have an L2 term, or on every kernel if none has."""
     if l2 is None:
         return model
+    if not model.has(Linear):
+        raise SettingError("The model has no Dense or Conv layer to take an L2 term. Use the optimiser's weight_decay.")
     everywhere = all(node.layer.l2 is None for node in model.nodes() if isinstance(node.layer, Linear))
 
     def change(node: Node) -> Layer:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from jax import Array
 
-from jaxdigits.errors import InputError, check_choice
+from jaxdigits.errors import InputError, SettingError
 from jaxdigits.nn.edits import map_layers
 from jaxdigits.nn.layer import Layer, Shape
 from jaxdigits.nn.model import Model
@@ -30,6 +30,9 @@ class Frozen(Layer):
     def init(self, key: Array, shape: Shape, scheme: str) -> Weights:
         return self.layer.init(key, shape, scheme)
 
+    def hidden_kernels(self, params: Weights, last: bool) -> dict[str, int]:
+        return self.layer.hidden_kernels(params, last)
+
     def learns(self, name: str) -> bool:
         return False
 
@@ -53,13 +56,27 @@ class Frozen(Layer):
 
 
 def freeze(model: Model, names: Names) -> Model:
-    """The model with the layers of those `names` frozen. A container's name stands for all the layers within it."""
+    """The model with the layers of those `names` frozen. A container's name stands for all the layers within it.
+
+    A part of a Flax, Equinox or plain network goes by its own name, such as "Conv_0", or by "network1/Conv_0".
+    """
     if not (names := [names] if isinstance(names, str) else list(names)):
         return model
+    parts = {f"{node.name}/{part}": part for node in model.nodes() for part in node.layer.parts}
+    known = {*model.names, *parts, *parts.values()}
     for name in names:
-        check_choice("layer to freeze", name, model.names)
+        if name not in known:
+            choices = [*model.names, *(part for part in parts.values() if _parent(part) in ("", _parent(str(name))))]
+            raise SettingError(f"Unknown layer to freeze {name!r}. Choose from: {', '.join(choices)}.")
+    paths = [*names, *(path for path, part in parts.items() if part in names)]
 
     def change(node: Node) -> Layer:
-        return Frozen(node.layer) if is_within(node.name, names) else node.layer
+        if is_within(node.name, paths):
+            return Frozen(node.layer)
+        return node.layer.with_frozen([part for part in node.layer.parts if f"{node.name}/{part}" in paths])
 
     return map_layers(model, change)
+
+
+def _parent(name: str) -> str:
+    return name.rpartition("/")[0]

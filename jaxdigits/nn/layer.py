@@ -1,7 +1,7 @@
 """The base class of all layers. A layer holds settings and mathematics, and never any parameters."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.errors import InputError
-from jaxdigits.nn.params import Weights, is_within
+from jaxdigits.nn.params import Weights, flatten, is_within
 
 type Shape = tuple[int, ...]
 
@@ -61,6 +61,9 @@ class Layer(PyTreeNode):
     mixes_examples: ClassVar[bool] = True
     statistics: ClassVar[tuple[str, ...]] = ()
     state: ClassVar[tuple[str, ...]] = ()
+    has_backward: ClassVar[bool] = True  # if not, the gradient check compares autodiff with differences alone
+    convolves: ClassVar[bool] = False
+    inner_size: ClassVar[int] = 0  # about how many values it computes for one example on the way to its output
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -77,6 +80,15 @@ class Layer(PyTreeNode):
         """For a container, the sequences of layers within it. Each takes its input, and their outputs are added."""
         return ()
 
+    @property
+    def parts(self) -> Sequence[str]:
+        """The names within the layer that `with_frozen` takes."""
+        return ()
+
+    def with_frozen(self, parts: Collection[str]) -> Layer:
+        """The layer with some of its `parts` frozen."""
+        return self
+
     def output_shape(self, shape: Shape) -> Shape:
         """The shape of one output. Raise `ValueError` if the input or a setting does not fit."""
         return shape
@@ -88,6 +100,18 @@ class Layer(PyTreeNode):
     def learns(self, name: str) -> bool:
         """Whether the optimiser changes the layer's array of that name."""
         return not is_within(name, (*self.statistics, *self.state))
+
+    def stays_float32(self, name: str) -> bool:
+        """Whether bfloat16 would spoil the array of that name, as it would lose the state's small steps."""
+        return is_within(name, self.state)
+
+    def hidden_kernels(self, params: Weights, last: bool) -> dict[str, int]:
+        """The arrays that weight decay and Muon treat as kernels. If the layer is the `last`, its output's is left out.
+
+        Each name comes with the number of leading axes that are the rows of the kernel as a matrix.
+        """
+        kernels = {name: x.ndim - 1 for name, x in flatten(params).items() if f"/{name}".endswith("/kernel")}
+        return {name: rows for name, rows in kernels.items() if not (last and name == "kernel")}
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """The output y."""

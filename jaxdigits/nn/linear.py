@@ -82,6 +82,7 @@ class Conv(Linear):
     formula = "Y = pad(X) ⋆ K + b"
     backward_formula = "dX = pad(dY) ⋆ flip(K)ᵀ, dK = pad(X) ⋆ dY, db = Σ dY"
     mixes_examples = False
+    convolves = True
 
     @property
     def window(self) -> tuple[int, int]:

@@ -1,8 +1,9 @@
 """A model is data: an input shape and a sequence of layers. This is its plain forward pass."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from types import UnionType
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jax import Array
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.containers import Sequential
 from jaxdigits.nn.layer import Layer, PyTreeNode, Shape, check_sizes
-from jaxdigits.nn.params import Params, flatten
+from jaxdigits.nn.params import Params, flatten, with_leaves
 from jaxdigits.nn.tree import Node, forward_pass, walk
 
 PRECISIONS = ("float32", "bfloat16")
@@ -41,12 +42,8 @@ class Model(PyTreeNode):
     traced = ("layers",)
 
     def __post_init__(self) -> None:
-        vars(self).update(input_shape=tuple(self.input_shape), layers=tuple(self.layers))
+        vars(self).update(input_shape=check_input_shape(self.input_shape), layers=tuple(self.layers))
         check_choice("precision", self.precision, PRECISIONS)
-        try:
-            check_sizes(**dict(zip(("height", "width", "channels"), self.input_shape, strict=True)))
-        except ValueError:
-            raise InputError(f"The input shape must be (height, width, channels), not {self.input_shape}.") from None
         if len(self.shapes[-1]) != 1:
             raise InputError(f"The model ends in shape {self.shapes[-1]}. End it with Flatten() and Dense(classes).")
 
@@ -91,9 +88,22 @@ class Model(PyTreeNode):
         """The names of the arrays that each training step moves on, such as a Flax network's running averages."""
         return [f"{node.name}/{name}" for node in self.nodes() for name in node.layer.state]
 
-    def has(self, kind: type[Layer]) -> bool:
+    @property
+    def convolves(self) -> bool:
+        return any(node.layer.convolves for node in self.nodes())
+
+    def has(self, kind: type[Layer] | UnionType) -> bool:
         """Whether any layer, at any depth, is of that class."""
         return any(isinstance(node.layer, kind) for node in self.nodes())
+
+
+def check_input_shape(shape: Sequence[int]) -> Shape:
+    """`shape` as a tuple, if it is (height, width, channels)."""
+    try:
+        check_sizes(**dict(zip(("height", "width", "channels"), shape, strict=True)))
+    except TypeError, ValueError:
+        raise InputError(f"The input shape must be (height, width, channels), not {shape}.") from None
+    return tuple(shape)
 
 
 def as_float(images: Array, params: Params) -> Array:
@@ -104,7 +114,8 @@ def as_float(images: Array, params: Params) -> Array:
 
 def in_precision(model: Model, params: Params) -> Params:
     """The parameters as the plain path computes with them."""
-    return jax.tree.map(lambda array: array.astype(model.precision) if array.dtype == jnp.float32 else array, params)
+    lowered = jax.tree.map(lambda array: array.astype(model.precision) if array.dtype == jnp.float32 else array, params)
+    return with_leaves(lowered, _leaves_where(model, params, lambda layer, name: layer.stays_float32(name)))
 
 
 def activations(model: Model, params: Params, images: Array, key: Array | None) -> list[Array]:
@@ -139,13 +150,12 @@ def count_params(model: Model) -> int:
 
 def constants_in(model: Model, params: Params) -> dict[str, Array]:
     """The leaves of `params` that no optimiser may change, by name: statistics, state, and those of frozen layers."""
-    return {
-        f"{node.name}/{name}".removesuffix("/"): array
-        for node in model.nodes(params)
-        if not node.ends
-        for name, array in flatten(node.params).items()
-        if not node.layer.learns(name)
-    }
+    return _leaves_where(model, params, lambda layer, name: not layer.learns(name))
+
+
+def _leaves_where(model: Model, params: Params, chosen: Callable[[Layer, str], bool]) -> dict[str, Array]:
+    layers = [node for node in model.nodes(params) if not node.ends]
+    return {n.full_name(name): x for n in layers for name, x in flatten(n.params).items() if chosen(n.layer, name)}
 
 
 def check_params(model: Model, params: Params) -> None:

@@ -36,6 +36,10 @@ class Node(NamedTuple):
         """Such as "conv1" or "residual2/conv1"."""
         return "/".join(self.path)
 
+    def full_name(self, array: str) -> str:
+        """The name in the model of one of the layer's arrays, whose own name is empty if it is the whole tree."""
+        return f"{self.name}/{array}".removesuffix("/")
+
 
 class ShapeError(InputError):
     """A layer does not fit its input. The arguments are its path, that shape and the cause."""

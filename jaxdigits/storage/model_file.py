@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxdigits.data.dataset import Reading
 from jaxdigits.errors import InputError, reading
+from jaxdigits.foreign.probe import check_probe, probe
 from jaxdigits.inference.classifier import Classifier
 from jaxdigits.inference.ensemble import Ensemble, check_single
 from jaxdigits.inference.exposure import Exposure
@@ -45,11 +46,13 @@ def to_bytes(classifier: Classifier) -> bytes:
         raise InputError("Two of the model's arrays would have one name in the file. Use no '/' in their keys.")
     described: dict[str, Any] = {"model": architecture.to_json(classifier.model), "class_names": classifier.class_names}
     described |= {key: getattr(classifier, key) for key in DETAILS} | {"reading": asdict(classifier.reading)}
+    if logits := probe(classifier.model, classifier.params):
+        described["probe"] = logits
     return envelope.pack("model", described, arrays | classifier.exposure._asdict())
 
 
 def load(
-    path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] = (), model: Model | None = None
+    path: str | PathLike[str] = READY_MADE, layers: Iterable[type[Layer]] | Model = (), model: Model | None = None
 ) -> Classifier:
     """Read a model file, or the one in a run's folder; by default, the ready-made digit model.
 
@@ -59,6 +62,8 @@ def load(
     >>> jd.load().class_names[:3]
     ('0', '1', '2')
     """
+    if isinstance(layers, Model):
+        layers, model = (), layers
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists() and (members := _members(path.parent)):
         raise InputError(f"{path.parent} holds a sweep's members, and this takes one model, such as {members[0]}.")
@@ -75,7 +80,9 @@ def load(
         _check_record(header["training"])
         details = {key: header[key] for key in DETAILS}
         details |= {"reading": Reading.from_json(header.get("reading", {})), "exposure": exposure}
-        return Classifier(model, jax.device_put(_params(model, tensors)), header["class_names"], **details)
+        params = jax.device_put(_params(model, tensors))
+        check_probe(model, probe(model, params), header.get("probe", []), path)
+        return Classifier(model, params, header["class_names"], **details)
 
 
 def load_together(paths: Iterable[Path]) -> Classifier | Ensemble:

@@ -81,7 +81,7 @@ def _logits(node: Graph, classifier: Classifier, x: str) -> str:
 def _layer(node: Graph, placed: Node, x: str) -> str:
     layer, params, shape = placed.layer, placed.params, placed.input_shape
     if type(layer) not in LAYERS:
-        raise InputError(f"ONNX has no form for your own layer {placed.name}. Export to a .jax file instead.")
+        raise InputError(f"ONNX has no form for your own code in {placed.name}. Export to a .jax file instead.")
     bias = [params["bias"]] if "bias" in params else []
     match layer:
         case Dense():

@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxdigits.data.dataset import Batch
 from jaxdigits.errors import SettingError
+from jaxdigits.foreign.network import Network
 from jaxdigits.inference.batched import with_settings
 from jaxdigits.inference.scores import score
 from jaxdigits.nn.dropout import Dropout
@@ -222,6 +223,6 @@ def _reached(target: float, trainer: Trainer, state: LoopState) -> bool:
     if recipe.target_on == "validation":
         return (record["validation_accuracy"] or 0) >= target
     due = record["accuracy"] >= target or state.step == sum(schedule.round(state.step - 1))
-    understated = recipe.augmentation or trainer.data.model.has(Dropout)
+    understated = recipe.augmentation or trainer.data.model.has(Dropout | Network)
     due |= bool(understated) and state.step % schedule.steps_per_epoch == 0
     return due and _evaluate(trainer, trainer.eval_params(state.train_state), trainer.loader.everything())[1] >= target

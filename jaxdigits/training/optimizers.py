@@ -1,5 +1,6 @@
 """The optimisers that recipes name, as optax transformations."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,8 +10,8 @@ import optax
 from jax import Array
 
 from jaxdigits.errors import SettingError, check_choice
-from jaxdigits.nn.model import Model
-from jaxdigits.nn.params import Params, flatten, leaf_name
+from jaxdigits.nn.model import Model, abstract_params
+from jaxdigits.nn.params import Params, flatten, leaf_name, with_leaves
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # the quintic of Keller Jordan et al.'s Muon (2024)
 NEWTON_SCHULZ_STEPS = 3
@@ -38,6 +39,11 @@ class Optimizer:
 
     def build(self, rate: Array | float, model: Model) -> optax.GradientTransformation:
         """The transformation at one `rate`, on which its state does not depend. All kernels but the last are hidden."""
+        kernels = hidden_kernels(model)
+
+        def orthogonalize_all(updates: Params, _: Params | None) -> Params:
+            return with_leaves(updates, {name: orthogonalize(x, kernels[name]) for name, x in flatten(updates).items()})
+
         velocity = optax.trace(self.momentum, self.nesterov) if self.momentum else optax.identity()
         adam = optax.scale_by_adam(self.momentum, 0.95 if self.kind == "muon" else 0.999, nesterov=self.nesterov)
         decay = optax.add_decayed_weights(self.weight_decay) if self.weight_decay else optax.identity()
@@ -46,27 +52,35 @@ class Optimizer:
             "sgd": ((decay, descend, velocity), (descend, velocity)),
             "adam": ((adam, decay, descend), (adam, descend)),
             "muon": (
-                (velocity, optax.stateless_with_tree_map(orthogonalize), decay, descend),
+                (velocity, optax.stateless(orthogonalize_all), decay, descend),
                 (adam, optax.scale(-rate * self.adam_ratio)),
             ),
         }[self.kind]
 
         def roles(params: Params) -> Params:
-            layers = [node for node in model.nodes(params) if not node.ends]
-            weights = [f"{n.name}/kernel" for n in layers if any(x.ndim > 1 for x in jax.tree.leaves(n.params))]
-            inner = {name for name in flatten(params) if name.endswith("/kernel") and name not in weights[-1:]}
-            return jax.tree.map_with_path(lambda path, _: "hidden" if leaf_name(path) in inner else "other", params)
+            return jax.tree.map_with_path(lambda path, _: "hidden" if leaf_name(path) in kernels else "other", params)
 
         return optax.partition({"hidden": optax.chain(*hidden), "other": optax.chain(*other)}, roles)
 
 
-def orthogonalize(update: Array, _: Array | None = None) -> Array:
-    """Bring the singular values of a kernel's update, as (inputs, outputs), near to 1.
+def hidden_kernels(model: Model) -> dict[str, int]:
+    """The `hidden_kernels` of all layers. The output's kernel is in the last layer that has a matrix."""
+    layers = [node for node in model.nodes(abstract_params(model)) if not node.ends]
+    last = [node.name for node in layers if any(x.ndim > 1 for x in jax.tree.leaves(node.params))][-1:]
+    return {
+        node.full_name(name): rows
+        for node in layers
+        for name, rows in node.layer.hidden_kernels(node.params, node.name in last).items()
+    }
+
+
+def orthogonalize(update: Array, rows: int = -1) -> Array:
+    """Bring the singular values of a kernel's update near to 1, as a matrix whose rows are the axes before `rows`.
 
     Each Newton-Schulz step is X ← X p(XᵀX). Unlike `optax.contrib.muon`, this iterates on the small matrix
     XᵀX alone. It starts from that matrix's norm, a closer bound than X's own, which saves a step.
     """
-    x = update.reshape(-1, update.shape[-1])
+    x = update.reshape(math.prod(update.shape[:rows]), -1)
     tall = x.shape[0] >= x.shape[1]
     a, b, c = NEWTON_SCHULZ
     with jax.default_matmul_precision("highest"):

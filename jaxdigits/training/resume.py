@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxdigits.errors import InputError, SettingError
+from jaxdigits.foreign.probe import check_probe, probe
 from jaxdigits.storage import architecture, checkpoint
 from jaxdigits.storage.envelope import as_json
 from jaxdigits.training.best import Best
@@ -30,7 +31,7 @@ class Checkpoints:
     def __init__(self, path: Path, seconds: float, trainer: Trainer, identity: dict[str, Any]) -> None:
         self.path, self.seconds, self.trainer, self.devices = path, seconds, trainer, trainer.loader.devices
         self.identity = as_json(_identity(trainer.data) | identity)
-        self.saved = time.monotonic()
+        self.probe, self.saved = probe(trainer.data.model), time.monotonic()
 
     def loop(self, state: LoopState, callbacks: Callbacks) -> tuple[LoopState, StopReason]:
         """The training loop, from the saved state if there is one, and saved as it goes and at its end."""
@@ -68,7 +69,7 @@ class Checkpoints:
         if self.devices.is_primary:
             totals = {name: total.tolist() for name, total in state.totals.items()}
             values = {"step": state.step, "totals": totals, "seen": state.seen, "history": state.history}
-            values |= {"identity": self.identity, "ended": ended}
+            values |= {"identity": self.identity, "ended": ended, "probe": self.probe}
             checkpoint.write(self.path, values, self.devices.local(state.train_state)._asdict() | {"best": state.best})
         self.saved = time.monotonic()
 
@@ -80,6 +81,7 @@ class Checkpoints:
             raise InputError(
                 f"{self.path} is of a run with other data or settings. What changed: {'; '.join(changes)}."
             )
+        check_probe(self.trainer.data.model, self.probe, saved.get("probe", []), self.path)
         if isinstance(totals := saved["totals"], list):  # as earlier versions wrote them
             totals = dict(zip(("loss", "accuracy"), totals, strict=True))
         totals, history = {name: np.array(total) for name, total in totals.items()}, saved["history"]

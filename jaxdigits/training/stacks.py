@@ -16,7 +16,6 @@ from jax import Array
 
 from jaxdigits.errors import SettingError
 from jaxdigits.inference import batched
-from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.params import Params
 from jaxdigits.statistics import update_statistics
@@ -60,11 +59,12 @@ def stack_shape(data: TrainingData, seeds: int, settings: int, mode: str, device
     target, on_cpu = data.recipe.target_accuracy, devices.first.platform == "cpu"
     if mode == "vmap" and target:
         raise SettingError("Runs that stop at a target differ in length, so they cannot share a vmap.")
-    if mode == "sequence" or target or (mode == "auto" and on_cpu and data.model.has(Conv)):
+    if mode == "sequence" or target or (mode == "auto" and on_cpu and data.model.convolves):
         return 1, 1
     batch = data.schedule.batch_size
     inputs, *outputs = (batch * math.prod(shape) for shape in data.model.shapes)
     member = 6 * count_params(data.model) + 3 * sum(size for size in outputs if size != inputs)
+    member += 3 * batch * sum(node.layer.inner_size for node in data.model.nodes())
     room = CPU_STACK_FLOATS if on_cpu else devices.capacity // 4
     shapes = product(*([size for size in range(1, count + 1) if count % size == 0] for count in (seeds, settings)))
     fitting = [(down, across) for down, across in shapes if down * (inputs + across * member) <= room]

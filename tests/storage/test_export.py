@@ -108,7 +108,7 @@ def test_what_cannot_be_exported_is_named(tmp_path, monkeypatch):
         pass
 
     classifier, _ = fresh(jd.Model((2, 2, 1), [jd.Flatten(), Mine(), jd.Dense(2)]))
-    with pytest.raises(jd.InputError, match="own layer"):
+    with pytest.raises(jd.InputError, match="own code"):
         jd.export(classifier, tmp_path / "m.onnx")
     monkeypatch.delitem(sys.modules, "jaxdigits.storage.onnx_graph")
     monkeypatch.setitem(sys.modules, "onnx", None)

@@ -1,0 +1,1 @@
+"""Networks that were written elsewhere, in Flax, Equinox or plain JAX, as layers of ours."""
