@@ -82,8 +82,6 @@ def new_job(given: dict[str, Any]) -> Job:
         raise SettingError(f"--hidden takes positive whole numbers such as 128,64, not {given['hidden']!r}.")
     settings = {field: given[option] for option, field in SETTINGS.items() if option in given}
     start = load(model) if model and model not in NETWORKS else None
-    if "monitor" in given and not given.keys() & {"keep_best", "patience"}:
-        raise SettingError("--monitor says which parameters are the best. Add --keep-best or --patience.")
     recipe = starting_from(start, get_recipe(name or "mnist", **settings))  # bad settings end it before data is read
     if start and sizes is not None:
         raise SettingError("--hidden would change the shapes of the saved model's weights. Leave it out to fine-tune.")

@@ -8,7 +8,8 @@ import numpy as np
 
 from jaxdigits.data.labels import from_cells
 from jaxdigits.data.names import is_only_a_split, part_of, words
-from jaxdigits.data.raw import Place, RawData, Request
+from jaxdigits.data.raw import Place, RawData, Request, log
+from jaxdigits.data.weights import WEIGHTS
 from jaxdigits.errors import InputError
 
 LABEL_NAMES = {"label", "labels", "class", "classid", "classname", "target", "digit", "category", "emotion"}
@@ -67,6 +68,10 @@ def annotated(
     groups = _complete(group, "group", None, place) if group else None
     if label is None or not label.cells.any():
         return RawData(images, None, _why_none(rest, request, table) if label is None else "", groups, parts)
+    if weights := next((c for c in rest if c is not label and c.name in map(plain, WEIGHTS)), None):
+        log.info(
+            "The column %r of %s is left out. To weight the loss, use load_data's weights=.", weights.heading, table
+        )
     labels = from_cells(_complete(label, "label", parts, place), place)
     return RawData(images, labels, f"the column {label.heading!r}", groups, parts)
 

@@ -1,7 +1,7 @@
 """A recipe is data: a model, an optimiser, a schedule, augmentation and a budget."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
@@ -93,12 +93,15 @@ class Recipe:
             check_choice("schedule", str(self.schedule), get_args(ScheduleName.__value__))
         rate = -1 if self.learning_rate is None else self.learning_rate
         check_choice("monitor", self.monitor, ("accuracy", "loss"))
+        if self.monitor != "accuracy" and not self.keeps_best:
+            raise SettingError("The setting monitor says which parameters are best. Set keep_best or a patience too.")
         check_choice("target_on", self.target_on, ("train", "validation"))
         check_choice("gradients", self.gradients, ("auto", "manual"))
         check_choice("precision", self.precision, PRECISIONS)
         check_choice("preprocessing", self.preprocessing or "fit", PREPROCESSING)
         check_seed(self.split_seed)
-        names = (self.freeze,) if isinstance(self.freeze, str) else tuple(self.freeze or ())
+        several = isinstance(self.freeze, Iterable | None) and not isinstance(self.freeze, str)
+        names = tuple(map(str, self.freeze or ())) if several else (str(self.freeze),)
         vars(self).update(freeze=names, class_weights=_plain_weights(self.class_weights))
         rules = {
             "learning_rate": (own or has_rate or 0 <= rate < 1e38, "zero or more, and under 1e38"),

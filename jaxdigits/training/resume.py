@@ -16,6 +16,7 @@ from jaxdigits.training.best import Best
 from jaxdigits.training.build import Trainer
 from jaxdigits.training.loop import Callbacks, LoopState, StopReason, is_finite, loop
 from jaxdigits.training.prepare import TrainingData
+from jaxdigits.training.recipe import Recipe
 from jaxdigits.training.step import TrainState
 
 CHECKPOINT_SECONDS = 10.0
@@ -77,6 +78,7 @@ class Checkpoints:
         saved, arrays = checkpoint.read(self.path)
         if saved["identity"].get("own_optimizer"):  # version 1 has the recipe's settings, which were not used
             saved["identity"]["recipe"] |= {"optimizer": "own", "learning_rate": None, "schedule": None}
+        saved["identity"]["recipe"] = _settings(Recipe()) | saved["identity"]["recipe"]  # those added since
         if changes := checkpoint.changes_in(saved["identity"], self.identity):
             raise InputError(
                 f"{self.path} is of a run with other data or settings. What changed: {'; '.join(changes)}."
@@ -91,6 +93,10 @@ class Checkpoints:
         return LoopState(train_state, saved["step"], totals, saved["seen"], history, best), saved["ended"]
 
 
+def _settings(recipe: Recipe) -> dict[str, Any]:
+    return as_json({name: value for name, value in recipe.to_json().items() if name not in ("name", "summary")})
+
+
 def _identity(data: TrainingData) -> dict[str, Any]:
     """The data and the settings that decide a run's result."""
     if not data.checksums:
@@ -98,7 +104,7 @@ def _identity(data: TrainingData) -> dict[str, Any]:
             "A run on batches cannot be resumed exactly, so it takes no checkpoint. Pass arrays instead."
         )
     return {
-        "recipe": {name: value for name, value in data.recipe.to_json().items() if name not in ("name", "summary")},
+        "recipe": _settings(data.recipe),
         "model": architecture.to_json(data.model),
         "class_names": data.class_names,
         "data": data.checksums(),

@@ -34,7 +34,7 @@ def with_peak_rate(recipe: Recipe, steps: int) -> Recipe:
     """The recipe with any optax schedule split into its peak over so many `steps`, and the shares of that."""
     if not callable(recipe.schedule) or isinstance(recipe.schedule, Shares):
         return recipe
-    peak = float(_rates(recipe.schedule, steps).max())
+    peak = float(str(_rates(recipe.schedule, steps).max()))  # 0.01, and not its float32 neighbour
     return replace(recipe, learning_rate=peak, schedule=Shares(recipe.schedule, peak or 1))
 
 

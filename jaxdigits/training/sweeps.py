@@ -6,6 +6,7 @@ from copy import replace
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import batched, product
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from jaxdigits.storage.model_file import MEMBER_NAME, save
 from jaxdigits.training.devices import Devices
 from jaxdigits.training.fit import Run
 from jaxdigits.training.loop import Callbacks, Progress
-from jaxdigits.training.prepare import prepare
+from jaxdigits.training.prepare import TrainingData, prepare
 from jaxdigits.training.recipe import Recipe, check_seed
 from jaxdigits.training.resume import CHECKPOINT_SECONDS, Checkpoints
 from jaxdigits.training.stacks import stack_shape, train_stack
@@ -125,54 +126,66 @@ def sweep(
     check_choice("mode", mode, MODES)
     recipe = replace(recipe, optimizer=optimizer) if optimizer else recipe
     prepared, mesh = prepare(recipe, data, start, ranked=True)._replace(loss=loss), Devices(devices)
-    if (base := prepared.recipe).learning_rate is None and learning_rates is not None:
-        raise SettingError("An optax optimiser has its own learning rate, so a sweep cannot vary it.")
-    numbers = range(min(seeds, MAX_RUNS + 1)) if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
-    axes = _distinct(learning_rates, base.learning_rate), _distinct(l2, None), _distinct(dropout, None)
-    if not 0 < len(numbers) * math.prod(map(len, axes)) <= MAX_RUNS:
-        raise SettingError(
-            f"A sweep takes from 1 to {MAX_RUNS:,} runs: the product of the seeds and the lists' lengths."
-        )
-    for seed in numbers:
-        check_seed(seed)
-    grid = list(product(*axes))
-    recipes = [
-        replace(base, learning_rate=rate, model=edits.with_dropout(edits.with_l2(prepared.model, weight), share))
-        for rate, weight, share in grid
-    ]
-    folder, shape = checkpoints and Path(checkpoints), stack_shape(prepared, len(numbers), len(recipes), mode, mesh)
+    numbers, axes = _grid(prepared.recipe, seeds, learning_rates, l2, dropout)
+    grid = list(product(*axes.values()))
+    recipes = [_varied(prepared, *point) for point in grid]
+
+    folder = Path(checkpoints) if checkpoints else None
+    shape = stack_shape(prepared, len(numbers), len(grid), mode, mesh)
     down, across = saved_identity(folder and folder / CHECKPOINT.format(1)).get("stack", shape)  # as it began
-    identity = dict(zip(("seeds", "learning_rates", "l2", "dropout"), ([*numbers], *axes), strict=True))
-    identity["stack"] = [down, across]
+    identity = axes | {"seeds": numbers, "stack": [down, across]}
     stacks = list(product(batched(numbers, down, strict=False), batched(range(len(grid)), across, strict=False)))
+
     runs: list[list[Run]] = [[] for _ in grid]
     for done, (chosen, points) in enumerate(stacks):
 
         def report(now: Progress, done: int = done) -> None:
             on_progress(replace(now, step=done * now.steps + now.step, steps=len(stacks) * now.steps))
 
-        file = folder / CHECKPOINT.format(done + 1) if folder else None
+        file, callbacks = folder and folder / CHECKPOINT.format(done + 1), Callbacks(report, should_stop)
         saver = partial(Checkpoints, file, checkpoint_seconds, identity=identity) if file else None
-        callbacks = Callbacks(report, should_stop)
-        stack = train_stack(prepared, chosen, [recipes[at] for at in points], mesh, callbacks, saver)
-        if not stack:
+        if not (stack := train_stack(prepared, chosen, [recipes[at] for at in points], mesh, callbacks, saver)):
             break
         for (_, point), run in zip(product(chosen, points), stack, strict=True):
             runs[point].append(run)
             if folder and mesh.is_primary and run.stop_reason != "non_finite_loss":
                 save(run, folder / f"setting-{point + 1}" / MEMBER_NAME.format(run.seed))
+
     settings = sorted((Setting(*point, each) for point, each in zip(grid, runs, strict=True) if each), key=_rank)
-    return Sweep(
-        settings, "sequence" if down == across == 1 else "vmap", sum(map(len, runs)) < len(grid) * len(numbers)
-    )
+    interrupted = sum(map(len, runs)) < len(grid) * len(numbers)
+    return Sweep(settings, "sequence" if down == across == 1 else "vmap", interrupted)
+
+
+def _grid(recipe: Recipe, seeds: Any, rates: Any, l2: Any, dropout: Any) -> tuple[list[int], dict[str, list[Any]]]:
+    """The seeds, and the values of each setting, checked."""
+    if recipe.learning_rate is None and rates is not None:
+        raise SettingError("An optax optimiser has its own learning rate, so a sweep cannot vary it.")
+    numbers = [*range(min(seeds, MAX_RUNS + 1))] if isinstance(seeds, int | np.integer) else _distinct(seeds, 0)
+    axes = {
+        "learning_rates": _distinct(rates, recipe.learning_rate),
+        "l2": _distinct(l2, None),
+        "dropout": _distinct(dropout, None),
+    }
+    if not 0 < len(numbers) * math.prod(map(len, axes.values())) <= MAX_RUNS:
+        raise SettingError(
+            f"A sweep takes from 1 to {MAX_RUNS:,} runs: the product of the seeds and the lists' lengths."
+        )
+    for seed in numbers:
+        check_seed(seed)
+    return numbers, axes
+
+
+def _varied(data: TrainingData, rate: float | None, l2: float | None, dropout: float | None) -> Recipe:
+    return replace(data.recipe, learning_rate=rate, model=edits.with_dropout(edits.with_l2(data.model, l2), dropout))
 
 
 def _distinct(values: Iterable[Any] | None, default: Any) -> list[Any]:
     if values is None:
         return [default]
-    if not isinstance(values, Iterable) or isinstance(values, str) or (array := np.array([*values])).dtype.kind in "SU":
+    listed = np.array([*values]).tolist() if isinstance(values, Iterable) else []
+    if not isinstance(values, Iterable) or not all(isinstance(value, Real | None) for value in listed):
         raise SettingError(f"A sweep takes lists of numbers, such as [0.01, 0.1], not {values!r}.")
-    return list(dict.fromkeys(array.tolist()))
+    return list(dict.fromkeys(listed))
 
 
 def _rank(setting: Setting) -> tuple[int, float, float]:

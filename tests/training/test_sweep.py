@@ -115,6 +115,12 @@ def test_a_killed_sweep_keeps_its_runs_and_resumes_to_the_same_bits(mode, saved,
             assert (run.history, worst_error(run.params, whole.params)) == (whole.history, 0)
 
 
+def test_a_sweep_takes_only_numbers(digits):
+    for rates in (0.1, "0.1", [optax.constant_schedule(0.1)]):
+        with pytest.raises(jd.InputError, match="lists of numbers"):
+            jd.sweep(quick(), digits, learning_rates=rates)
+
+
 def test_the_command_resumes(cli, digits):
     np.savez("d.npz", images=digits.train.images, labels=digits.train.labels)
     grid = "--recipe", "mlp", "--data", "d.npz", "--epochs", 3, "--seeds", 1, "--lr", "0.0001,0.01"
