@@ -72,7 +72,8 @@ def _with_labels_beside(images: np.ndarray, path: Path) -> RawData:
 def _by_part(arrays: Mapping[str, np.ndarray], request: Request, path: Path) -> dict[str | None, RawData]:
     """Arrays whose names have no split, such as `images` and `labels`, are under None."""
     roles = IMAGES, (request.labels.lower(),) if request.labels else LABELS, ((request.groups or "groups").lower(),)
-    parts, used = {}, set()
+    parts: dict[str | None, RawData] = {}
+    used: set[str | None] = set()
     for part, words in (*PART_WORDS.items(), (None, ())):
         images, labels, groups = keys = [_key(arrays, names, words) for names in roles]
         if images and not (part is None and "train" in parts):

@@ -76,8 +76,8 @@ class Split:
 
     def take(self, index: np.ndarray) -> Split:
         """The images that `index` picks: positions, a mask (N,) or a slice."""
-        columns: list[Any] = [getattr(self, field.name) for field in fields(self)]
-        return Split(*(column if column is None else np.asarray(column)[index] for column in columns))
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Split(**{name: np.asarray(column)[index] for name, column in columns.items() if column is not None})
 
     @property
     def batch(self) -> Batch:

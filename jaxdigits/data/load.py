@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from jaxdigits.data import emnist
 from jaxdigits.data.archives import as_given
 from jaxdigits.data.assemble import assemble, labelled_parts
-from jaxdigits.data.dataset import Dataset, Reading
+from jaxdigits.data.dataset import Batch, Dataset, Reading
 from jaxdigits.data.downloads import REMOTES, download
 from jaxdigits.data.fitting import Shape
 from jaxdigits.data.names import words
@@ -162,5 +162,5 @@ def _checked(shape: Shape) -> Shape:
 def _pair(pair: Pair) -> RawData:
     if not isinstance(pair, Sequence) or len(pair) not in (2, 3):
         raise InputError("Pass a name, a path, or arrays as one pair: load_data((images, labels)).")
-    images, labels, weights = (*pair, None)[:3]
+    images, labels, weights = Batch(*pair)
     return RawData(as_array(images), as_array(labels), weights=None if weights is None else np.asarray(weights))

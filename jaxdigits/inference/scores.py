@@ -20,7 +20,7 @@ def example_metrics(logits: Array, labels: Array, smoothing: float) -> tuple[Arr
 
 def score(logits: Callable[[np.ndarray], np.ndarray], batches: Iterable[Batch], smoothing: float) -> list[Any]:
     """The weighted mean loss, without L2 terms, and the accuracy. `logits` maps images to (..., N, classes)."""
-    loss, weight, right, count = np.zeros(4)
+    loss, weight, right, count = (np.zeros(()) for _ in range(4))
     for images, labels, weights in batches:
         found, weights = logits(images), np.ones(len(images)) if weights is None else weights.astype(np.float64)
         labels = np.broadcast_to(labels, found.shape[:-2] + labels.shape).reshape(-1, *labels.shape[1:])

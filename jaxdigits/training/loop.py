@@ -88,7 +88,7 @@ def loop(trainer: Trainer, state: LoopState, callbacks: Callbacks) -> tuple[Loop
     while state.step < steps:
         if snapshots[-1].step // loader.chunk_steps < state.step // loader.chunk_steps:
             snapshots.append(_copy(trainer, state))
-        wishes = _has_stalled(trainer, state).all(), callbacks.should_stop(), callbacks.should_save(), length
+        wishes = bool(_has_stalled(trainer, state).all()), callbacks.should_stop(), callbacks.should_save(), length
         stalled, stop, save, length = loader.devices.all_max(*wishes)
         if stalled:
             return state, "target_missed" if target else "stopped_early"
