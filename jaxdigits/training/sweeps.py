@@ -127,7 +127,7 @@ def sweep(
     recipe = replace(recipe, optimizer=optimizer) if optimizer else recipe
     prepared, mesh = prepare(recipe, data, start, ranked=True)._replace(loss=loss), Devices(devices)
     numbers, axes = _grid(prepared.recipe, seeds, learning_rates, l2, dropout)
-    grid = list(product(*axes.values()))
+    grid = list(product(axes["learning_rates"], axes["l2"], axes["dropout"]))
     recipes = [_varied(prepared, *point) for point in grid]
 
     folder = Path(checkpoints) if checkpoints else None
