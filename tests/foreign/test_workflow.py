@@ -110,3 +110,14 @@ def test_a_checkpoint_refuses_another_network(digits, tmp_path):
     jd.fit(recipe("linen"), digits, checkpoint=(path := tmp_path / "checkpoint"), should_stop=lambda: True)
     with pytest.raises(jd.InputError, match="gives other logits"):
         jd.fit(replace(recipe("linen"), model=jd.from_flax(LinenNet(nn.gelu), SHAPE)), digits, checkpoint=path)
+
+
+def test_a_frozen_fine_tuning_sweep_keeps_its_best_and_resumes(digits, tmp_path):
+    start = jd.fit(recipe("linen"), digits)
+    settings = replace(recipe("linen"), epochs=2, freeze=["conv", "norm"], keep_best=True)
+    first, again = (jd.sweep(settings, digits, seeds=2, start=start, checkpoints=tmp_path) for _ in range(2))
+    saved = jd.load(tmp_path / "setting-1" / "seed-1.safetensors", model=start.model)
+    assert worst_error(saved.params, first.settings[0].runs[1].params) == 0
+    assert worst_error(saved.params, again.settings[0].runs[1].params) == 0
+    changed = [name for name, x in flatten(saved.params).items() if (x != flatten(start.params)[name]).any()]
+    assert changed == ["network1/params/a_head/bias", "network1/params/a_head/kernel"]
