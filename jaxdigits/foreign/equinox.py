@@ -114,7 +114,8 @@ def _with_state(module: Any, state: Any) -> Any:
 
 
 def _arrays(module: Any) -> Weights:
-    indices, arrays = _parts(module, eqx.nn.StateIndex), {}
+    indices = _parts(module, eqx.nn.StateIndex)
+    arrays: Weights = {}
     for name, array in flatten(eqx.filter(module, eqx.is_array)).items():
         learned = jnp.issubdtype(array.dtype, jnp.inexact) and not is_within(name, indices)
         arrays = with_entry(arrays, ("params" if learned else "state", *name.split("/")), array)

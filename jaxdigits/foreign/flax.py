@@ -12,7 +12,7 @@ from jaxdigits.foreign.adapter import construct, first_that_works, mode_flags, n
 from jaxdigits.foreign.network import as_model, blaming
 from jaxdigits.nn.layer import Shape
 from jaxdigits.nn.model import Model, check_input_shape
-from jaxdigits.nn.params import Weights, is_within
+from jaxdigits.nn.params import Weights, flatten, is_within, with_leaves
 
 USAGE = (
     "from_flax takes a Linen module, as in from_flax(CNN(), (28, 28, 1)), or a function from a key to an NNX module, "
@@ -57,7 +57,7 @@ class Linen:
         (module, flags), images = self._in_mode(True), jnp.zeros((1, *self.input_shape), jnp.float32)
         variables = core.unfreeze(linen.unbox(module.init(_streams(key), images, **flags)))
         _, after = jax.eval_shape(lambda: module.apply(variables, images, rngs=_streams(key), mutable=True, **flags))
-        stable = (name for name in variables if jax.tree.structure(after[name]) == jax.tree.structure(variables[name]))
+        stable = (name for name in variables if flatten(after[name]).keys() == flatten(variables[name]).keys())
         return {name: variables[name] for name in stable if name != "perturbations"}
 
     def apply(self, arrays: Weights, images: Array, key: Array | None, frozen: Collection[str]) -> tuple[Any, Weights]:
@@ -170,12 +170,16 @@ def _streams(key: Array) -> dict[str, Array]:
 
 def _seeded(streams: Any, key: Array) -> Any:
     """NNX's random streams, each with a key of its own and a count of zero."""
-    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    leaves, tree = jax.tree.flatten(streams)
-    return tree.unflatten(
-        jax.random.split(own, like.shape) if jnp.issubdtype(like.dtype, jax.dtypes.prng_key) else jnp.zeros_like(like)
-        for own, like in zip(jax.random.split(key, len(leaves) + 1)[1:], leaves, strict=True)
-    )
+    key = key if _is_key(key) else jax.random.wrap_key_data(key)
+    seeded = {
+        name: jax.random.split(jax.random.fold_in(key, number), like.shape) if _is_key(like) else jnp.zeros_like(like)
+        for number, (name, like) in enumerate(flatten(streams).items())
+    }
+    return with_leaves(streams, seeded)
+
+
+def _is_key(array: Array) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _widen(module: Any, images: Array) -> None:

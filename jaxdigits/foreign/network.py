@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxdigits.errors import InputError
-from jaxdigits.foreign.adapter import Adapter
+from jaxdigits.foreign.adapter import Adapter, first_that_works
 from jaxdigits.foreign.survey import Survey, survey
 from jaxdigits.nn.layer import Layer, Shape
 from jaxdigits.nn.model import Model, check_input_shape, check_params
@@ -80,7 +80,10 @@ class Network(Layer):
     def forward_with_state(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, dict[str, Weights]]:
         if any(array.dtype == jnp.bfloat16 for array in jax.tree.leaves(params)):
             x = x.astype(jnp.bfloat16)  # it came in the widest dtype, which is that of the state
-        y, state = _call(self.adapter, self.frozen, key, self.in_own_dtypes(params, x.dtype), x)
+        call = partial(_call, self.adapter, self.frozen, key, self.in_own_dtypes(params, x.dtype))
+        if jax.export.is_symbolic_dim(x.shape[0]) and key is None:  # in an export, where `len(x)` has no answer
+            return first_that_works(lambda: call(x)[0], lambda: jax.vmap(call)(x[:, None])[0][:, 0]), {}
+        y, state = call(x)
         before = {name: params[name] for name in self.state}
         moved = {name: array for name, array in flatten(state).items() if not self._is_frozen(name)}
         return y, jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), with_leaves(before, moved), before)

@@ -97,8 +97,8 @@ def check_gradients(
         for row in report.parameters
     ]
     if only_auto:  # with a key, jax.random draws other masks in float64 than in float32
-        blank = ["manual_vs_auto", "manual_vs_numeric", *["float32_vs_float64"] * (key is not None)]
-        rows = [replace(row, **dict.fromkeys(blank)) for row in rows]
+        rows = [replace(row, manual_vs_auto=None, manual_vs_numeric=None) for row in rows]
+        rows = rows if key is None else [replace(row, float32_vs_float64=None) for row in rows]
     return replace(report, parameters=tuple(sorted(rows, key=lambda row: _owner(model, row.name))))
 
 

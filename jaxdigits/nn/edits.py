@@ -68,7 +68,9 @@ def with_dropout(model: Model, rate: float | None) -> Model:
     if rate is None:
         return model
     if not model.has(Dropout):
-        raise SettingError("The model has no dropout layer whose rate could be set.")
+        raise SettingError(
+            "The model has no dropout layer whose rate could be set. A network of your own sets its own."
+        )
     return map_layers(model, lambda n: replace(n.layer, rate=float(rate)) if isinstance(n.layer, Dropout) else n.layer)
 
 

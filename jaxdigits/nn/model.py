@@ -165,7 +165,8 @@ def check_params(model: Model, params: Params) -> None:
         if name not in given or jnp.shape(given[name]) != wanted.shape:
             layer, _, part = name.rpartition("/")
             found = f"has shape {jnp.shape(given[name])}" if name in given else "is missing"
-            raise InputError(f"Layer {layer or part} needs a {part} of shape {wanted.shape}, but it {found}.")
+            owner = f"Layer {layer} needs a {part}" if layer else f"params[{part!r}] must be an array"
+            raise InputError(f"{owner} of shape {wanted.shape}, but it {found}.")
 
 
 def _dimensions(shape: Shape) -> str:

@@ -63,7 +63,9 @@ def load(
     ('0', '1', '2')
     """
     if isinstance(layers, Model):
-        layers, model = (), layers
+        return load(path, model=layers)
+    if not isinstance(model, Model | None):
+        raise InputError("`model` must be a Model, such as the one that from_flax or from_equinox gives.")
     path = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
     if not path.exists() and (members := _members(path.parent)):
         raise InputError(f"{path.parent} holds a sweep's members, and this takes one model, such as {members[0]}.")

@@ -81,7 +81,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, Model | None):
-            raise SettingError(f"The model must be a Model, such as get_model('lenet'), not {self.model!r}.")
+            raise SettingError(f"The model must be a Model, from get_model, from_flax or the like, not {self.model!r}.")
         kernel_range(self.init)
         if callable(self.learning_rate):
             vars(self).update(schedule=self.learning_rate)

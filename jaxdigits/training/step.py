@@ -95,9 +95,11 @@ def train_step(
         value, (logits, running) = loss_and_outputs(model, params, images, targets, key)
         return value, (logits, running, {})
 
+    running: dict[str, Array] = {}
+    extra: dict[str, Array] = {}
     if manual:
         (value, logits), grads = manual_pass(model, state.params, images, targets, key)
-        grads, running, extra = with_leaves(grads, jax.tree.map(jnp.zeros_like, constants)), {}, {}
+        grads = with_leaves(grads, jax.tree.map(jnp.zeros_like, constants))
     else:
         (value, (logits, running, extra)), grads = jax.value_and_grad(objective, has_aux=True)(state.params)
     if logits is None or (model.state and not running):

@@ -55,7 +55,7 @@ def apply(params, images, key):
     x = jax.nn.relu(jax.lax.conv(images.transpose(0, 3, 1, 2), params["conv"], (2, 2), "VALID") - 0.01)
     x = x if key is None else x * jax.random.bernoulli(key, 0.9, x.shape) / 0.9
     ((kernel, bias),) = params["head"]
-    return x.reshape(x.shape[0], -1) @ kernel + bias
+    return x.reshape(len(x), -1) @ kernel + bias
 
 
 def import_nnx():

@@ -113,7 +113,7 @@ def test_a_checkpoint_refuses_another_network(digits, tmp_path):
 
 
 def test_a_frozen_fine_tuning_sweep_keeps_its_best_and_resumes(digits, tmp_path):
-    start = jd.fit(recipe("linen"), digits)
+    start = jd.fit(replace(recipe("linen"), validation=0.2), digits)
     settings = replace(recipe("linen"), epochs=2, freeze=["conv", "norm"], keep_best=True)
     first, again = (jd.sweep(settings, digits, seeds=2, start=start, checkpoints=tmp_path) for _ in range(2))
     saved = jd.load(tmp_path / "setting-1" / "seed-1.safetensors", model=start.model)
