@@ -56,3 +56,5 @@ from .training.step import TrainState as TrainState
 from .training.step import init_state as init_state
 from .training.step import train_step as train_step
 from .training.sweeps import sweep as sweep
+from .tuned.accelerate import accelerate as accelerate
+from .tuned.memory import keep_memory as keep_memory

@@ -7,18 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxdigits.errors import InputError, check_choice
 from jaxdigits.nn.model import Model, as_float, check_params, in_precision
 from jaxdigits.nn.objective import Targets, check_targets, mean_cross_entropy, penalty
 from jaxdigits.nn.params import Params
 from jaxdigits.nn.tree import forward_with_state
-from jaxdigits.tuned import blocks
+from jaxdigits.tuned.accelerate import by_platform, rewritten
 
 type Outputs = tuple[Array, dict[str, Array]]
-
-known_platform = jax.make_user_context()  # where the caller knows it, only that platform's path is traced
 
 
 def apply(model: Model, params: Params, images: ArrayLike, *, key: Array | None = None, tuned: bool = True) -> Array:
@@ -72,14 +70,7 @@ def output_and_state(
 ) -> Outputs:
     """The logits or the output of the first `depth` nodes, and by name the arrays of `model.state` after this batch."""
     check_batch(model, params, images)
-
-    def plain() -> Outputs:
-        lowered = in_precision(model, params)
-        values, state = forward_with_state(model.nodes(lowered, key)[:depth], as_float(images, lowered))
-        return as_float(values[-1], params), state
-
-    tuned = tuned and blocks.applies(params, images) and not model.state
-    return by_platform(tuned, lambda: (blocks.output(model, params, images, key, depth), {}), plain)
+    return on_best_path(partial(_outputs, model, images, key, depth), model, params, tuned, per_core=key is None)
 
 
 @partial(jax.jit, static_argnames="tuned")
@@ -88,15 +79,34 @@ def loss_and_outputs(
 ) -> tuple[Array, Outputs]:
     """The loss, and the logits and the state behind it, which carry no gradient."""
     check_batch(model, params, images, targets)
-    logits, state = output_and_state(model, params, images, key, tuned)
-    return mean_cross_entropy(logits, targets) + penalty(model, params), lax.stop_gradient((logits, state))
+
+    def mean_loss(params: Params, dtype: DTypeLike) -> tuple[Array, Outputs]:
+        logits, state = _outputs(model, images, key, None, params, dtype)
+        return mean_cross_entropy(logits, targets), lax.stop_gradient((logits, state))
+
+    value, outputs = on_best_path(mean_loss, model, params, tuned)
+    return value + penalty(model, params), outputs
 
 
-def by_platform[Result](tuned: bool, cpu: Callable[[], Result], plain: Callable[[], Result]) -> Result:
-    """`cpu()` on a CPU if `tuned`, and else `plain()`."""
-    if tuned and known_platform.value is None:
-        return lax.platform_dependent(cpu=cpu, default=plain)
-    return cpu() if tuned and known_platform.value == "cpu" else plain()
+def _outputs(
+    model: Model, images: Array, key: Array | None, depth: int | None, params: Params, dtype: DTypeLike
+) -> Outputs:
+    values, state = forward_with_state(model.nodes(params, key)[:depth], as_float(images, params))
+    return values[-1].astype(dtype), state
+
+
+def on_best_path[Result](
+    function: Callable[[Params, DTypeLike], Result], model: Model, params: Params, tuned: bool, per_core: bool = False
+) -> Result:
+    """`function(params, their dtype)` in the model's precision, which on the tuned path is that of the products."""
+    dtype = jnp.result_type(float, *jax.tree.leaves(params))
+
+    def plain() -> Result:
+        return function(in_precision(model, params), dtype)
+
+    if not tuned or dtype != jnp.float32:
+        return plain()
+    return by_platform(lambda: rewritten(partial(function, params, dtype), model.precision, per_core), plain)
 
 
 def check_batch(model: Model, params: Params, images: Array | np.ndarray, targets: Targets | None = None) -> None:

@@ -1,16 +1,17 @@
 """`update_statistics`: measure what layers such as batch normalisation evaluate with."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxdigits.functional import by_platform, check_batch, output_and_state
+from jaxdigits.functional import check_batch, on_best_path, output_and_state
 from jaxdigits.nn.freezing import Names, freeze
 from jaxdigits.nn.model import Model, as_float
 from jaxdigits.nn.params import Params, Path, flatten, is_within, with_entry, with_leaves
 from jaxdigits.nn.tree import node_output
-from jaxdigits.tuned import blocks
 
 BATCH = 128
 RUNNING_STEPS = 500  # after which an average with a momentum of 0.99 keeps under 1% of its start
@@ -43,11 +44,7 @@ def _measure(model: Model, params: Params, images: Array) -> Measured:
     check_batch(model, params, images)
 
     def measure(batch: Array) -> Measured:
-        return by_platform(
-            blocks.can_measure(model, params, images),
-            cpu=lambda: blocks.statistics(model, params, batch),
-            plain=lambda: _measure_batch(model, params, batch),
-        )
+        return on_best_path(partial(_measure_batch, model, batch), model, params, tuned=True)
 
     measured = lax.map(measure, _batches(images))
     return {node.path: node.layer.combine(measured[node.path]) for node in model.nodes() if node.layer.statistics}
@@ -72,12 +69,12 @@ def _batches(images: Array) -> Array:
     return jnp.swapaxes(images[: len(images) // count * count].reshape(-1, count, *images.shape[1:]), 0, 1)
 
 
-def _measure_batch(model: Model, params: Params, images: Array) -> Measured:
+def _measure_batch(model: Model, images: Array, params: Params, dtype: DTypeLike) -> Measured:
     """Each layer evaluates with what it has just measured."""
     values, measured = [as_float(images, params)], {}
     for node in model.nodes(params):
         if node.layer.statistics:
-            measured[node.path] = node.layer.measure(node.params, values[node.source])
+            measured[node.path] = node.layer.measure(node.params, values[node.source].astype(dtype))
             node = node._replace(params=node.params | measured[node.path])
         values.append(node_output(node, values))
     return measured

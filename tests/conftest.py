@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, Phase, settings
 
 import jaxdigits as jd
 from jaxdigits.cli import main
+from jaxdigits.tuned import blocks
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
 
@@ -88,3 +89,10 @@ def folder(tmp_path_factory):
 def untrained():
     model = jd.get_model("mlp")
     return jd.Classifier(model, jd.init(model, jax.random.key(0)), range(10))
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """The tuned path cuts every batch into blocks of 8."""
+    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
+    monkeypatch.setattr(blocks, "CORE_FLOATS", 1)

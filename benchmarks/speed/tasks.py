@@ -14,7 +14,10 @@ SCORING_BATCH = 250
 
 @dataclass(frozen=True)
 class Task:
-    """`method` is "sgd" or "adam" at a constant rate, or one of the peers' recipes, "record" and "muon"."""
+    """`method` is "sgd" or "adam" at a constant rate, or one of the peers' recipes, "record" and "muon".
+
+    Without `keep_memory`, a peer has the default allocator, as we have.
+    """
 
     folder: str = ""
     device: str = "cpu"
@@ -26,6 +29,8 @@ class Task:
     scored: bool = False
     precision: str = "float32"
     compiled: bool = False
+    compiling: bool = False
+    keep_memory: bool = True
     gradients: str = "auto"
     svhn: str | None = None
     draw: int = 0

@@ -13,7 +13,6 @@ from jaxdigits.functional import check_batch, loss
 from jaxdigits.nn.model import Model
 from jaxdigits.nn.objective import Targets
 from jaxdigits.nn.params import Params
-from jaxdigits.tuned.single import for_single_images
 
 CHUNK = 16
 
@@ -54,8 +53,6 @@ def _each(
     check_batch(model, params, images, Targets(labels))
     if chunk < 1:
         raise SettingError(f"The chunk must be 1 or more, not {chunk}.")
-
-    model = for_single_images(model)
 
     def one(example: tuple[Array, Array]) -> Any:
         image, label = example

@@ -12,11 +12,10 @@ from jax import Array
 from jaxdigits.functional import apply
 from jaxdigits.nn.model import Model
 from jaxdigits.nn.params import Params
-from jaxdigits.tuned.blocks import divisible
 
 SIZES = (1, 16, 128, 512, 1024)
 MAX_CALLS = 4  # beyond that, the next size is used
-MAX_IN_BLOCKS, MAX_WHOLE = 512, 128  # on a CPU, where layers that mix examples do not run in blocks
+MAX_ON_CPU = 512
 MAX_THREADS = 8
 
 
@@ -58,9 +57,7 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
 def batch_size(model: Model, count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MAX_CALLS * size), SIZES[-1])
-    if size <= MAX_WHOLE or not _on_cpu():
-        return size
-    return min(size, MAX_IN_BLOCKS) if divisible(model.nodes()) else MAX_WHOLE
+    return min(size, MAX_ON_CPU) if _on_cpu() else size
 
 
 def _on_cpu() -> bool:

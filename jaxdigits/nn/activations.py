@@ -15,7 +15,6 @@ class ReLU(Layer):
 
     formula = "Y = max(X, 0)"
     backward_formula = "dX = dY ⊙ [X > 0]"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = max(X, 0)"""
@@ -31,7 +30,6 @@ class Sigmoid(Layer):
 
     formula = "Y = 1 / (1 + exp(-X))"
     backward_formula = "dX = dY ⊙ Y ⊙ (1 - Y)"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = 1 / (1 + exp(-X))"""
@@ -48,7 +46,6 @@ class Tanh(Layer):
 
     formula = "Y = tanh(X)"
     backward_formula = "dX = dY ⊙ (1 - Y²)"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = tanh(X)"""
@@ -65,7 +62,6 @@ class GELU(Layer):
 
     formula = "Y = X Φ(X)"
     backward_formula = "dX = dY ⊙ (Φ(X) + X φ(X))"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = X Φ(X), with Φ(X) = (1 + erf(X / √2)) / 2"""

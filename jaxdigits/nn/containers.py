@@ -60,7 +60,6 @@ class Sequential(Container):
 
     formula = "Y = fₙ(… f₁(X))"
     backward_formula = "dX = f₁'(… fₙ'(dY))"
-    mixes_examples = False
 
     def forward(self, params: Params, x: Array, key: Array | None) -> Array:
         """Y = fₙ(… f₂(f₁(X)))"""
@@ -87,7 +86,6 @@ class Residual(Container):
     traced = ("layers", "shortcut")  # type: ignore[assignment]
     formula = "Y = f(X) + s(X)"
     backward_formula = "dX = f'(dY) + s'(dY)"
-    mixes_examples = False
 
     def forward(self, params: Params, x: Array, key: Array | None) -> Array:
         """Y = f(X) + s(X), for the layers f and the shortcut s"""

@@ -17,7 +17,6 @@ class Dropout(Layer):
     traced = ("rate",)
     formula = "Y = X ⊙ M / (1 - p)"
     backward_formula = "dX = dY ⊙ M / (1 - p)"
-    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         if isinstance(self.rate, Real) and not 0 <= self.rate < 1:

@@ -51,24 +51,17 @@ class Layer(PyTreeNode):
     `shape` is the shape of one example, and `x`, `dy` and `dx` have a batch axis before it.
     `key` is the layer's own random key in training mode, and None in evaluation mode.
 
-    Set `mixes_examples = False` if each example's output depends on that example alone. A large batch can then run
-    in blocks, which is faster on a CPU. `statistics` names the parameters that `measure` finds, not training.
+    `statistics` names the parameters that `measure` finds, not training.
     `state` names those that each step takes from `forward_with_state`, such as running averages.
     """
 
     formula: ClassVar[str] = ""
     backward_formula: ClassVar[str] = ""
-    mixes_examples: ClassVar[bool] = True
     statistics: ClassVar[tuple[str, ...]] = ()
     state: ClassVar[tuple[str, ...]] = ()
     has_backward: ClassVar[bool] = True  # if not, the gradient check compares autodiff with differences alone
     convolves: ClassVar[bool] = False
     inner_size: ClassVar[int] = 0  # about how many values it computes for one example on the way to its output
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        if "forward" in vars(cls) and "mixes_examples" not in vars(cls):  # a new forward must declare it again
-            cls.mixes_examples = True
 
     @property
     def kind(self) -> str:

@@ -46,7 +46,6 @@ class Dense(Linear):
     units: int
     formula = "Y = X W + b"
     backward_formula = "dX = dY Wᵀ, dW = Xᵀ dY, db = Σ dY"
-    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         check_sizes(units=self.units)
@@ -81,7 +80,6 @@ class Conv(Linear):
     stride: int = 1
     formula = "Y = pad(X) ⋆ K + b"
     backward_formula = "dX = pad(dY) ⋆ flip(K)ᵀ, dK = pad(X) ⋆ dY, db = Σ dY"
-    mixes_examples = False
     convolves = True
 
     @property

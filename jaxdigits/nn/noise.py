@@ -9,14 +9,17 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxdigits.nn.layer import Shape
 
 
 def positions(shape: Shape) -> Array:
     """Each element's index in row-major order."""
-    return jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    strides = (np.uint32(math.prod(shape[axis + 1 :])) for axis in range(len(shape)))
+    return sum(
+        (lax.broadcasted_iota(jnp.uint32, shape, axis) * each for axis, each in enumerate(strides)), jnp.uint32(0)
+    )
 
 
 def uniform_at(key: Array, position: Array) -> Array:

@@ -1,7 +1,5 @@
 """The layers that bring values to mean 0 and variance 1. They differ in the axes that they take the moments over."""
 
-from collections.abc import Callable
-
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,14 +8,14 @@ from jaxdigits.nn.layer import Layer, Shape, check_sizes
 from jaxdigits.nn.params import Weights
 
 
-def moments(x: Array, axes: Shape, average: Callable[..., Array] = jnp.mean) -> tuple[Array, Array]:
+def moments(x: Array, axes: Shape) -> tuple[Array, Array]:
     """The mean μ and the variance over `axes`, which are kept with length 1.
 
     The variance is mean((X - c)²) - (μ - c)² for any constant c. With μ's value for c, that is exact in float32.
     """
-    mean = average(x, axes, keepdims=True)
+    mean = x.mean(axes, keepdims=True)
     centre = lax.stop_gradient(mean)
-    return mean, average((x - centre) ** 2, axes, keepdims=True) - (mean - centre) ** 2
+    return mean, ((x - centre) ** 2).mean(axes, keepdims=True) - (mean - centre) ** 2
 
 
 def standardize(x: Array, axes: Shape, epsilon: float) -> tuple[Array, Array]:
@@ -32,17 +30,21 @@ def standardize_backward(z: Array, spread: Array, dz: Array, axes: Shape) -> Arr
     return (dz - dz.mean(axes, keepdims=True) - z * (dz * z).mean(axes, keepdims=True)) / spread
 
 
+def leading_axes(x: Array) -> Shape:
+    """All but the last, which holds the channels."""
+    return tuple(range(x.ndim - 1))
+
+
 class Standardize(Layer):
     """Standardise each example of X (N, ...) by its own mean and variance, which removes brightness and contrast."""
 
     epsilon: float = 1e-4
     formula = "Y = (X - μ) / s, for each image"
     backward_formula = "dX = (dY - mean(dY) - Y mean(dY ⊙ Y)) / s"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = (X - μ) / s, over all axes but the first"""
-        return standardize(x.reshape(x.shape[0], -1), (1,), self.epsilon)[0].reshape(x.shape)
+        return standardize(x, tuple(range(1, x.ndim)), self.epsilon)[0]
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """dX = (dY - mean(dY) - Y ⊙ mean(dY ⊙ Y)) / s"""
@@ -62,9 +64,8 @@ class Normalization(Layer):
 
     def affine_backward(self, params: Weights, z: Array, dy: Array) -> tuple[Array, Weights]:
         """dZ = g ⊙ dY,  dg = Σ dY ⊙ Z,  db = Σ dY, with the sums over all axes but the last"""
-        others = tuple(range(z.ndim - 1))
         dz = lax.broadcast_to_rank(params["scale"], z.ndim) * dy
-        return dz, {"scale": (dy * z).sum(others), "bias": dy.sum(others)}
+        return dz, {"scale": (dy * z).sum(leading_axes(z)), "bias": dy.sum(leading_axes(z))}
 
 
 class LayerNorm(Normalization):
@@ -73,7 +74,6 @@ class LayerNorm(Normalization):
     epsilon: float = 1e-5
     formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each position"
     backward_formula = "dX = (dZ - mean(dZ) - Z mean(dZ ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = g ⊙ Z + b, with the moments over the last axis"""
@@ -93,7 +93,6 @@ class GroupNorm(Normalization):
     epsilon: float = 1e-5
     formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each group"
     backward_formula = "dX = (dZ - mean(dZ) - Z mean(dZ ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
-    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         check_sizes(groups=self.groups)
@@ -102,18 +101,22 @@ class GroupNorm(Normalization):
         return shape
 
     def grouped(self, x: Array) -> Array:
-        """(N, positions, groups, channels of a group)"""
-        return x.reshape(x.shape[0], -1, self.groups, x.shape[-1] // self.groups)
+        """(N, ..., groups, channels of a group)"""
+        return x.reshape(*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
+
+    def axes(self, x: Array) -> Shape:
+        """Those of `grouped(x)` that hold the positions and the channels of a group."""
+        return *range(1, x.ndim - 1), x.ndim
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = g ⊙ Z + b, with the moments over the positions and the channels of a group"""
-        return self.affine(params, standardize(self.grouped(x), (1, 3), self.epsilon)[0].reshape(x.shape))
+        return self.affine(params, standardize(self.grouped(x), self.axes(x), self.epsilon)[0].reshape(x.shape))
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s, with dZ = g ⊙ dY"""
-        z, spread = standardize(self.grouped(x), (1, 3), self.epsilon)
+        z, spread = standardize(self.grouped(x), self.axes(x), self.epsilon)
         dz, grads = self.affine_backward(params, z.reshape(x.shape), dy)
-        return standardize_backward(z, spread, self.grouped(dz), (1, 3)).reshape(x.shape), grads
+        return standardize_backward(z, spread, self.grouped(dz), self.axes(x)).reshape(x.shape), grads
 
 
 class BatchNorm(Normalization):
@@ -126,7 +129,6 @@ class BatchNorm(Normalization):
     epsilon: float = 1e-5
     formula = "Y = g ⊙ Z + b, Z = (X - μ) / s, for each channel"
     backward_formula = "dX = g (dY - mean(dY) - Z mean(dY ⊙ Z)) / s, dg = Σ dY ⊙ Z, db = Σ dY"
-    mixes_examples = True
     statistics = ("mean", "variance")
 
     @property
@@ -134,8 +136,8 @@ class BatchNorm(Normalization):
         return "norm"
 
     def measure(self, params: Weights, x: Array) -> dict[str, Array]:
-        mean, variance = moments(x.reshape(-1, x.shape[-1]), (0,))
-        return {"mean": mean[0], "variance": variance[0]}
+        mean, variance = moments(x, leading_axes(x))
+        return {"mean": mean.ravel(), "variance": variance.ravel()}
 
     def combine(self, measured: dict[str, Array]) -> dict[str, Array]:
         """The variance of all batches is that within them plus that between them."""
@@ -152,21 +154,19 @@ class BatchNorm(Normalization):
         return lax.stop_gradient((params["mean"], params["variance"]))
 
     def standardized(self, params: Weights, x: Array, key: Array | None) -> tuple[Array, Array]:
-        """Z as (values, C), and s as (1, C)."""
-        x = x.reshape(-1, x.shape[-1])
+        """Z, and s as (1, ..., C)."""
         if key is not None:
-            return standardize(x, (0,), self.epsilon)
-        mean, variance = self.stored_moments(params)
-        spread = jnp.sqrt(variance[None] + self.epsilon)
-        return (x - mean[None]) / spread, spread
+            return standardize(x, leading_axes(x), self.epsilon)
+        mean, variance = (lax.broadcast_to_rank(each, x.ndim) for each in self.stored_moments(params))
+        spread = jnp.sqrt(variance + self.epsilon)
+        return (x - mean) / spread, spread
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y = g ⊙ Z + b"""
-        return self.affine(params, self.standardized(params, x, key)[0]).reshape(x.shape)
+        return self.affine(params, self.standardized(params, x, key)[0])
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """In training, dX = (dZ - mean(dZ) - Z ⊙ mean(dZ ⊙ Z)) / s. In evaluation, dX = dZ / s. dZ = g ⊙ dY"""
         z, spread = self.standardized(params, x, key)
-        dz, grads = self.affine_backward(params, z, dy.reshape(z.shape))
-        dx = dz / spread if key is None else standardize_backward(z, spread, dz, (0,))
-        return dx.reshape(x.shape), grads
+        dz, grads = self.affine_backward(params, z, dy)
+        return dz / spread if key is None else standardize_backward(z, spread, dz, leading_axes(x)), grads

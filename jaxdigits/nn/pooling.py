@@ -42,7 +42,6 @@ class MaxPool(Pool):
 
     formula = "Y = max of each block of X"
     backward_formula = "dX = dY at each block's first maximum, else 0"
-    mixes_examples = False
 
     @property
     def kind(self) -> str:
@@ -65,11 +64,11 @@ class AvgPool(Pool):
 
     formula = "Y = mean of each block of X"
     backward_formula = "dX = dY / size², throughout each block"
-    mixes_examples = False
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:
         """Y[n,h,w,c] = Σ_ij X[n, size·h + i, size·w + j, c] / size²"""
-        return self.blocks(x).mean(axis=-1)
+        block = (1, self.size, self.size, 1)
+        return lax.reduce_window(x, 0.0, lax.add, block, block, "VALID") / self.size**2
 
     def backward(self, params: Weights, x: Array, dy: Array, key: Array | None) -> tuple[Array, Weights]:
         """dX[n, size·h + i, size·w + j, c] = dY[n,h,w,c] / size²"""
@@ -81,7 +80,6 @@ class GlobalAvgPool(Layer):
 
     formula = "Y = mean of each channel of X"
     backward_formula = "dX = dY / (H W), at every position"
-    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         check_image(shape)
@@ -101,7 +99,6 @@ class Flatten(Layer):
 
     formula = "Y = X, one row each"
     backward_formula = "dX = dY in the shape of X"
-    mixes_examples = False
 
     def output_shape(self, shape: Shape) -> Shape:
         return (math.prod(shape),)

@@ -15,7 +15,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxdigits.data.dataset import Batch
 from jaxdigits.errors import InputError, SettingError
-from jaxdigits.functional import known_platform
 from jaxdigits.inference import batched
 from jaxdigits.inference.scores import example_metrics
 from jaxdigits.nn.freezing import Names, freeze
@@ -29,6 +28,7 @@ from jaxdigits.training.optimizers import Optimizer
 from jaxdigits.training.prepare import TrainingData
 from jaxdigits.training.schedule import rate_shares
 from jaxdigits.training.step import Loss, TrainState, init_state, train_step
+from jaxdigits.tuned.accelerate import known_platform
 from jaxdigits.tuned.gathers import take
 
 

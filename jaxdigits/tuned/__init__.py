@@ -1,6 +1,5 @@
-"""The fast CPU path. It computes what the layers define, and holds no mathematics of its own.
+"""The fast CPU path: a pass over any function's jaxpr, which computes the same from other parts.
 
-Feature maps are laid out as rows, (height, width, batch, channels), or with few channels as planes,
-(channels, height, width, batch). A pixel is then one long contiguous row, and every spatial operation
-either mixes whole rows or is a matrix product.
+Feature maps are laid out as rows, (height, width, batch, channels), or as planes, (height, channels, width, batch).
+A pixel is then one long contiguous row, and every spatial operation either mixes whole rows or is a matrix product.
 """

@@ -1,162 +1,132 @@
-"""Work through a large batch in blocks that fit the processor's cache.
+"""Run a program on a large batch in blocks that fit the cache, wherever its labels show that this is exact.
 
-For the loss, each block runs forward and backward before the next begins. Memory then stays
-flat in the batch size, and no call waits for the system to hand over fresh pages.
+Operations that map or sum along the batch run in loops over the blocks. One that needs a sum, as batch
+normalisation does, belongs to a later loop. All others run between the loops, on the whole batch.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
-from jax.sharding import PartitionSpec
 
-from jaxdigits.nn.model import Model, as_float
-from jaxdigits.nn.normalization import BatchNorm
-from jaxdigits.nn.objective import cross_entropy
-from jaxdigits.nn.params import Params, Path
-from jaxdigits.nn.tree import Node
-from jaxdigits.nn.zoo import LAYERS
-from jaxdigits.tuned import network, segments
+from jaxdigits.tuned.layouts import Laid
+from jaxdigits.tuned.loops import Blocks, Loop
+from jaxdigits.tuned.program import Op, Program, Values
 
-CACHE_FLOATS = 2_700_000
-CORE_FLOATS = 700_000  # in evaluation, where each core works through blocks of its own
-MIN_BLOCK = 16  # a vector of floats
-MIN_COUPLED = 3  # with batch normalisation, cutting a batch pays only from this many blocks on
-
-type Shared = tuple[Model, Params, Array | None, Array]  # with the key and the label smoothing
-type Block = tuple[Array, Array, Array, Array]  # images, labels, their weights in the mean, the first one's index
+CACHE_FLOATS = 4_400_000  # with the gradients, a call then stays under the 32 MB that glibc keeps for the next one
+CORE_FLOATS = 1_600_000  # in evaluation, where each core works through blocks of its own
+VECTOR, MIN_BLOCK = 16, 8  # in floats, and so in images
+MIN_COUPLED = 3  # with several loops, cutting a batch pays only from this many blocks on
 
 
-def applies(params: Params, images: Array) -> bool:
-    """The tuned path is float32, and merges the batch axis with others, which explicit sharding forbids."""
-    arrays = jax.tree.leaves(params)
-    sharded = any(any(jax.typeof(array).sharding.spec) for array in [images, *arrays])
-    return all(array.dtype == jnp.float32 for array in arrays) and not sharded
+class Options(NamedTuple):
+    """The precision of the products, and the sum of the kernels' footprints in a block."""
+
+    precision: str
+    floats: int
 
 
-def divisible(nodes: Sequence[Node]) -> bool:
-    """True unless a layer other than BatchNorm mixes examples, or a user's layer draws random numbers."""
-    return all(type(node.layer) is BatchNorm or not (node.layer.mixes_examples or _draws(node)) for node in nodes)
+def evaluate(program: Program, inputs: Sequence[Laid], options: Options) -> list[Laid]:
+    """The program's outputs."""
+    values: Values = program.start(inputs)
+    stacked: Values = {}
+    for ops, loop in stages(program, options):
+        values = program.run(ops, values)
+        if loop:
+            values, stacked = loop.run(values, stacked)
+    return [program.full(value, values) for value in program.outputs]
 
 
-def output(model: Model, params: Params, images: Array, key: Array | None, depth: int | None = None) -> Array:
-    """The logits, or the output of the first `depth` nodes."""
-    steps = network.lay_out(nodes := model.nodes(params, key)[:depth])
-    coupled = _coupled(nodes)
-    blocks = _cut(images, _size(nodes, len(images), CORE_FLOATS if key is None else CACHE_FLOATS))
-    if len(blocks) == 1 or (coupled and (len(blocks) < MIN_COUPLED or jax.sharding.get_abstract_mesh().size > 1)):
-        return network.forward(steps, as_float(images, params), model.precision)
-    return segments.forward(steps, blocks, len(images), model.precision, coupled)[0]
+def describe(program: Program, options: Options) -> tuple[str, ...]:
+    """A line for each convolution, pool and product, and one for the blocks."""
+    notes = [note for op in program.ops for note in op.rule.notes]
+    if loops := [loop for _, loop in stages(program, options) if loop]:
+        notes.append(
+            f"cut a batch of {loops[0].blocks.length} into blocks of {loops[0].blocks.size}; loops: {len(loops)}"
+        )
+    return tuple(notes)
 
 
-def can_measure(model: Model, params: Params, images: Array) -> bool:
-    """Whether `statistics` serves this model."""
-    only_moments = all(type(node.layer) is BatchNorm for node in model.nodes() if node.layer.statistics)
-    return only_moments and applies(params, images) and divisible(model.nodes())
+def stages(program: Program, options: Options) -> list[tuple[list[Op], Loop | None]]:
+    """In turn, some operations on the whole batch and a loop."""
+    if not (batch := _batch(program)):
+        return [(program.ops, None)]
+    roles = {op: program.role(op, batch[0]) for op in program.ops}
+    numbers, looped, stored = _schedule(program, roles)
+    loads = Counter[int]()
+    for op in looped:
+        loads[numbers[op]] += op.rule.footprint
+    blocks = _blocks(*batch, options.floats / max(loads.values()))
+    if blocks.count < (MIN_COUPLED * blocks.devices if len(+loads) > 1 else 2):
+        return [(program.ops, None)]
+    whole = {*program.outputs, *(value for op in program.ops if op not in looped for value in op.inputs)}
+    later, found = set[int](), []
+    for number in reversed(range(max(numbers.values()) + 1)):
+        own = [op for op in program.ops if op in looped and numbers[op] == number]
+        sums = [value for op in own if roles[op] == "sum" for value in op.outputs]
+        maps = [value for op in own if roles[op] == "map" for value in op.outputs]
+        kept = [value for value in maps if value in whole or value in later]
+
+        def is_inside(op: Op, number: int = number) -> bool:
+            return (op in looped and numbers[op] == number) or (roles[op] == "map" and op not in stored)
+
+        loop = Loop(program, blocks, program.needed(sums + kept, is_inside), sums, kept, whole)
+        later.update(loop.reads if loop.ops else ())
+        ops = [op for op in program.ops if op not in looped and numbers[op] == number]
+        found.append((ops, loop if loop.ops else None))
+    return found[::-1]
 
 
-def statistics(model: Model, params: Params, images: Array) -> dict[Path, dict[str, Array]]:
-    """The moments that each batch normalisation finds in `images`, without dropout."""
-    blocks = _cut(images, _size(nodes := model.nodes(params), len(images), CACHE_FLOATS))
-    _, found = segments.forward(network.lay_out(nodes), blocks, len(images), model.precision, measuring=True)
-    return {path: dict(zip(BatchNorm.statistics, moments, strict=True)) for path, moments in found.items()}
+def _schedule(program: Program, roles: dict[Op, str]) -> tuple[dict[Op, int], set[Op], set[Op]]:
+    """Each operation's earliest stage, those that run in loops, and those of them whose outputs later loops may read.
+
+    The others are cheap, and a later loop works them out again from one stored value. What comes before the
+    first kernel is worked out wherever it is needed.
+    """
+    numbers, looped, stored, last_effect = dict[Op, int](), set[Op](), set[Op](), 0
+    makers = {value: op for op in program.ops for value in op.outputs}
+    sources: dict[Op, set[Op]] = {}
+    for op in program.ops:
+        before = [makers[value] for value in op.inputs if value in makers]
+        found = set().union(*(sources[each] for each in before if roles[each] == "map"))
+        if roles[op] in ("map", "sum") and (op.rule.footprint or found):
+            looped.add(op)
+            size = [max(math.prod(program.shapes[value]) for value in side) for side in (op.inputs, op.outputs)]
+            if op.rule.footprint or len(found) > 1 or size[1] < size[0]:
+                stored.add(op)
+        sources[op] = {op} if op in stored else found if op in looped else set()
+        waits = [numbers[x] + (x in looped and (roles[x] == "sum" or op not in looped)) for x in before]
+        numbers[op] = max(waits, default=0)
+        if op.equation.effects:
+            numbers[op] = last_effect = max(numbers[op], last_effect)
+    return numbers, looped, stored
 
 
-def mean_cross_entropy(
-    model: Model, params: Params, images: Array, labels: Array, key: Array | None, smoothing: Array
-) -> tuple[Array, Array]:
-    """The mean and the logits. Only the mean may be differentiated."""
-    mesh, nodes = jax.sharding.get_abstract_mesh(), model.nodes(params, key)
-    independent = divisible(nodes) and not _coupled(nodes)
+def _batch(program: Program) -> tuple[int, int] | None:
+    """The dimension that the most kernels map, and its length."""
+    votes = Counter(
+        (dimension, length)
+        for op in program.ops
+        if op.rule.footprint
+        for dimension, length in zip(program.dimensions[op.outputs[0]], program.shapes[op.outputs[0]], strict=True)
+        if program.role(op, dimension) == "map"
+        for _ in range(1 + (op.name != "dot_general"))
+    )
+    if max(votes.values(), default=0) < 2 or jax.sharding.get_abstract_mesh().manual_axes:
+        return None  # shard_map would sum each block over the devices
+    return max(votes, key=lambda each: (votes[each], each[1]))
+
+
+def _blocks(dimension: int, length: int, fitting: float) -> Blocks:
+    """For a batch of which the share `fitting` fits the cache: whole vectors, with little padding and few blocks."""
+    mesh = jax.sharding.get_abstract_mesh()
     devices = max(mesh.size, 1) if mesh.are_all_axes_auto else 1
-    size = _size(nodes, -(-len(images) // devices), CACHE_FLOATS)
-    if size == len(images) or mesh.manual_axes or not independent:  # shard_map would sum each block over devices
-        whole = (_whole if mesh.manual_axes else output)(model, params, images, key)
-        return cross_entropy(whole, labels, smoothing).mean(), whole
-    cut = partial(_cut, size=size, devices=devices)
-    weights = cut(jnp.full(len(images), 1 / len(images), jnp.float32))
-    blocks = cut(images), cut(labels), weights, size * jnp.arange(len(weights))
-    total = partial(_total, (model, params, key, smoothing))
-    if devices > 1:  # each device takes whole blocks, since the layout within one cannot be divided
-        shares = jax.tree.map(lambda array: array.reshape(devices, -1, *array.shape[1:]), blocks)
-        value, each = jax.vmap(total)(lax.with_sharding_constraint(shares, PartitionSpec(mesh.axis_names)))
-    else:
-        value, each = total(blocks)
-    return value.sum(), each.reshape(-1, model.classes)[: len(images)]
-
-
-def _whole(model: Model, params: Params, images: Array, key: Array | None, first: Array | int = 0) -> Array:
-    return network.forward(network.lay_out(model.nodes(params, key)), as_float(images, params), model.precision, first)
-
-
-def _coupled(nodes: Sequence[Node]) -> bool:
-    return any(node.layer.mixes_examples and node.key is not None for node in nodes)
-
-
-def _draws(node: Node) -> bool:
-    """Whether a user's layer reads its key. Every block would then get the same random numbers."""
-    if node.key is None or node.ends or type(node.layer) in LAYERS:
-        return False
-    x = jax.ShapeDtypeStruct((1, *node.input_shape), jnp.float32)
-    jaxpr = jax.make_jaxpr(lambda key, x: node.layer.forward(node.params, x, key))(node.key, x).jaxpr
-    return any(used is jaxpr.invars[0] for equation in jaxpr.eqns for used in equation.invars)
-
-
-def _size(nodes: Sequence[Node], images: int, floats: int) -> int:
-    """The images in a block: whole vectors of them, with little padding and few blocks."""
-    most = max(floats // network.footprint(network.lay_out(nodes)), MIN_BLOCK)
-    if images <= most or not divisible(nodes):
-        return images
+    most, share = max(int(fitting * length), MIN_BLOCK), -(-length // devices)
 
     def cost(size: int) -> float:  # in images; padding also copies the batch
-        return -(-images // size) * (size + most / 8) + images / 10 * (images % size > 0)
+        return -(-share // size) * (size + most / 8) + share / 10 * (share % size > 0)
 
-    return min(range(most - most % MIN_BLOCK, most // 3, -MIN_BLOCK), key=cost)
-
-
-def _cut(array: Array, size: int, devices: int = 1) -> Array:
-    """Blocks of `size`, equally many for each device, filled up with zeros."""
-    padding = [(0, -len(array) % (size * devices))] + [(0, 0)] * (array.ndim - 1)
-    return jnp.pad(array, padding).reshape(-1, size, *array.shape[1:])
-
-
-def _share(shared: Shared, block: Block) -> tuple[Array, Array]:
-    (model, params, key, smoothing), (images, labels, weights, first) = shared, block
-    block_logits = _whole(model, params, images, key, first)
-    return jnp.sum(weights * cross_entropy(block_logits, labels, smoothing)), block_logits
-
-
-@jax.custom_jvp
-def _total(shared: Shared, blocks: Block) -> tuple[Array, Array]:
-    shares, each = lax.map(lambda block: _share(shared, block), blocks)
-    return shares.sum(), each
-
-
-def _total_jvp(primals: tuple[Shared, Block], tangents: Any) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    """The tangent of a scalar is its gradient dotted with the input tangents, so find the gradient at once."""
-    (shared, blocks), (shared_tangents, (image_tangents, *_)) = primals, tangents
-    leaves, tree = jax.tree.flatten(shared)
-    moving = {i: t for i, t in enumerate(jax.tree.leaves(shared_tangents)) if not isinstance(t, SymbolicZero)}
-    images_move = not isinstance(image_tangents, SymbolicZero)
-
-    def share(chosen: dict[int, Array], images: Array | None, block: Block) -> tuple[Array, Array]:
-        merged = jax.tree.unflatten(tree, [chosen.get(index, leaf) for index, leaf in enumerate(leaves)])
-        return _share(merged, block if images is None else (images, *block[1:]))
-
-    def add_block(total: dict[int, Array], block: Block) -> tuple[dict[int, Array], Any]:
-        differentiate = jax.value_and_grad(share, argnums=(0, 1), has_aux=True)
-        outputs, (grads, image_grads) = differentiate(chosen, block[0] if images_move else None, block)
-        return jax.tree.map(jnp.add, total, grads), (outputs, image_grads)
-
-    chosen = {index: leaves[index] for index in moving}
-    grads, ((shares, each), image_grads) = lax.scan(add_block, jax.tree.map(jnp.zeros_like, chosen), blocks)
-    pairs = [(grads[index], moving[index]) for index in moving] + [(image_grads, image_tangents)] * images_move
-    tangent = sum((jnp.sum(grad * direction) for grad, direction in pairs), jnp.zeros((), shares.dtype))
-    return (shares.sum(), each), (tangent, jnp.zeros_like(each))
-
-
-_total.defjvp(_total_jvp, symbolic_zeros=True)
+    sizes = range(most - most % VECTOR, most // 3, -VECTOR)
+    return Blocks(dimension, length, share if share <= most else min(sizes, key=cost, default=MIN_BLOCK), devices)

@@ -6,33 +6,66 @@ by a kernel spread over the tile. With more, Winograd's method needs up to six t
 
 from functools import lru_cache
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxdigits.tuned.plans import ROWS, Axis, Plan
-from jaxdigits.tuned.pooling import by_candidate, first_max
+from jaxdigits.tuned.pooling import first_max
 from jaxdigits.tuned.products import product
-from jaxdigits.tuned.rows import Sparse, sparse_matmul
+from jaxdigits.tuned.rows import Sparse, barrier, sparse_matmul
 
 type Passes = tuple[Sparse, Sparse]
 
 
-def convolve(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
-    """Convolve x with `kernel`, and pool. The axes of x lie as `how.takes`, and those of the result as `how.gives`."""
-    y = (_winograd if how.winograd else _patches)(x, kernel, how, precision)
-    y = first_max(y.reshape(how.pool**2, -1)) if how.pool > 1 else y
+def convolve(x: Array, kernel: Array, how: Plan, precision: str, exact_zeros: bool) -> Array:
+    """Convolve x with `kernel`, and pool. The axes of x lie as `how.takes`, and those of the result as `how.gives`.
+
+    With `exact_zeros`, a window that holds only zeros gives 0 and no rounding noise, which would decide ReLU's slope.
+    """
     shape = -1, how.down.outputs // how.pool, how.across.outputs // how.pool, how.filters
-    return y.reshape([shape[axis] for axis in how.gives])
+    y = (_winograd if how.winograd else _patches)(x, kernel, how, precision)
+    if exact_zeros and how.winograd:
+        magnitudes = sparse_matmul(jnp.abs(lax.stop_gradient(x)).sum(how.takes.index(3)), *_window_sums(how))
+        outer, grid = (shape[1], how.pool**2), (-1, how.filters) if how.gives == ROWS else (how.filters, -1)
+        y = _zeroed(y.reshape(*outer, *grid), magnitudes.reshape(*outer, *np.minimum(grid, 1)))
+    else:
+        y = y.reshape(shape[1], how.pool**2, -1)
+    return (first_max(y) if how.pool > 1 else y).reshape([shape[axis] for axis in how.gives])
+
+
+@jax.custom_jvp
+def _zeroed(y: Array, magnitudes: Array) -> Array:
+    return jnp.where(magnitudes == 0, 0, y)
+
+
+_zeroed.defjvp(lambda primals, tangents: (_zeroed(*primals), tangents[0]))
+
+
+def convolve_one(x: Array, kernel: Array, how: Plan) -> Array:
+    """For one image (1, H, W, C), where Winograd's transform of the kernel does not pay: a product with all patches."""
+    for place, axis in ((2, how.across), (1, how.down)):
+        reach = axis.stride * (axis.outputs - 1) + 1
+        after = reach + axis.kernel - 2 - axis.margin - axis.dilation * (axis.inputs - 1)
+        padding = [(axis.margin, after, axis.dilation - 1) if each == place else (0, 0, 0) for each in range(4)]
+        x = barrier(lax.pad(x, np.float32(0), padding))
+        x = jnp.concatenate([lax.slice_in_dim(x, i, i + reach, axis.stride, place) for i in range(axis.kernel)], -1)
+    return (barrier(x).reshape(-1, x.shape[-1]) @ kernel.reshape(-1, how.filters)).reshape(*x.shape[:3], -1)
 
 
 def _patches(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
-    patches = sparse_matmul(x, *_planes_in(how)).reshape(how.down.span * how.across.span * how.channels, -1)
-    if how.pool == 1:
-        return product(patches, kernel.reshape(-1, how.filters), precision, (True, False))
-    spread = np.einsum("aui,bvj->abuvij", how.down.spread(), how.across.spread())
-    kernel = jnp.einsum("abuvij,ijcf->abfuvc", jnp.asarray(spread, kernel.dtype), kernel)
-    return product(kernel.reshape(-1, len(patches)), patches, precision)
+    """One product for each row of tiles, so that the cores can share the kernel's gradient."""
+    size = how.down.span * how.across.span * how.channels
+    patches = sparse_matmul(x, *_planes_in(how)).reshape(how.down.tiles, size, -1)
+    if how.pool > 1:
+        spread = np.einsum("aui,bvj->abuvij", how.down.spread(), how.across.spread())
+        kernel = jnp.einsum("abuvij,ijcf->uvcabf", jnp.asarray(spread, kernel.dtype), kernel)
+    kernel = kernel.reshape(size, -1)
+    kernel = barrier(lax.broadcast(kernel if how.gives == ROWS else kernel.T, [len(patches)]))
+    return (
+        product(patches, kernel, precision, (True, False)) if how.gives == ROWS else product(kernel, patches, precision)
+    )
 
 
 def _winograd(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
@@ -49,8 +82,20 @@ def _winograd(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
     return sparse_matmul(product(kernel, x, precision, (True, False)), *_planes_out(how))
 
 
+def _by_candidate(matrix: Sparse, how: Plan, planes: int = 1) -> Sparse:
+    """Reorder rows from (H, planes, W) to (H', candidates, planes, W'). A candidate is a place within a pool."""
+    return matrix.reorder((-1, how.pool, planes, how.across.outputs // how.pool, how.pool), (0, 1, 4, 2, 3))
+
+
 def _by_point(how: Plan) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return (how.down.span, how.down.tiles, how.across.span, how.across.tiles), (0, 2, 1, 3)
+
+
+@lru_cache(256)
+def _window_sums(how: Plan) -> Passes:
+    """(H, W) to (H', candidates, W')."""
+    down, across = (axis._replace(tile=1).slide(np.ones((1, axis.kernel))) for axis in (how.down, how.across))
+    return Sparse.kron(down), _by_candidate(Sparse.kron(np.eye(len(down)), across), how)
 
 
 @lru_cache(256)
@@ -63,33 +108,34 @@ def _rows_in(how: Plan) -> Passes:
 
 @lru_cache(256)
 def _rows_out(how: Plan) -> Passes:
-    """(points, tiles) to (candidates, H', W')."""
+    """(points, tiles) to (H', candidates, W')."""
     down, across = how.down, how.across
     sideways = Sparse.kron(np.eye(down.span * down.tiles), across.winograd_out())
     downwards = Sparse.kron(down.winograd_out(), np.eye(across.outputs))
-    return sideways.reorder_columns(*_by_point(how)), by_candidate(downwards, down.outputs, across.outputs, how.pool)
+    return sideways.reorder_columns(*_by_point(how)), _by_candidate(downwards, how)
 
 
 @lru_cache(256)
 def _planes_in(how: Plan) -> Passes:
-    """(C, H, W) to (points, C, tiles). Across comes first, so that the larger pass moves whole rows of tiles."""
+    """(H, C, W) to (points, C, tiles), or for patches to (tiles down, points, C, tiles across).
+
+    Across comes first, so that the larger pass moves whole rows of tiles.
+    """
     down, across, into = how.down, how.across, Axis.winograd_in if how.winograd else Axis.patch_in
-    sideways = Sparse.kron(np.eye(how.channels), np.eye(down.inputs), into(across))
-    downwards = Sparse.kron(np.eye(across.span), np.eye(how.planes, how.channels), into(down))
+    downwards = Sparse.kron(into(down), np.eye(how.planes, how.channels), np.eye(across.span))
     return (
-        sideways.reorder((-1, across.span, across.tiles), (1, 0, 2)),
-        downwards.reorder((-1, down.span, down.tiles), (1, 0, 2)),
+        Sparse.kron(np.eye(down.inputs), np.eye(how.channels), into(across)),
+        downwards.reorder((down.span, down.tiles, -1, across.span), (0, 3, 2, 1) if how.winograd else (1, 0, 3, 2)),
     )
 
 
 @lru_cache(256)
 def _planes_out(how: Plan) -> Passes:
-    """(points, filters, tiles) to (candidates, filters, H', W')."""
+    """(points, filters, tiles) to (H', candidates, filters, W')."""
     down, across = how.down, how.across
-    downwards = Sparse.kron(np.eye(across.span), np.eye(how.filters), down.winograd_out())
-    sideways = Sparse.kron(np.eye(how.filters), np.eye(down.outputs), across.winograd_out())
-    sideways = sideways.reorder_columns((-1, across.span, across.tiles), (1, 0, 2))
+    downwards = Sparse.kron(down.winograd_out(), np.eye(how.filters), np.eye(across.span))
+    sideways = Sparse.kron(np.eye(down.outputs), np.eye(how.filters), across.winograd_out())
     return (
-        downwards.reorder_columns((-1, down.span, down.tiles), (1, 0, 2)),
-        by_candidate(sideways, down.outputs, across.outputs, how.pool),
+        downwards.reorder_columns((down.span, down.tiles, -1, across.span), (0, 3, 2, 1)),
+        _by_candidate(sideways, how, how.filters),
     )

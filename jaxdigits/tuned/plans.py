@@ -7,18 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxdigits.nn.layer import Shape
-from jaxdigits.nn.linear import Conv
-from jaxdigits.tuned.products import PANEL
+from jaxdigits.tuned.layouts import Shape
+from jaxdigits.tuned.products import PANEL, efficiency
 
-# Orders of the axes of (N, H, W, C). Few channels fill no vector, so they lie outermost, as planes.
-ROWS, PLANES = (1, 2, 0, 3), (3, 1, 2, 0)
-FEW_CHANNELS, NARROW = 4, 31  # the most channels for patches, and for planes
+# Orders of the axes of (N, H, W, C). Few channels fill no vector, so planes have the batch innermost.
+ROWS, PLANES = (1, 2, 0, 3), (1, 3, 2, 0)
+FEW_CHANNELS, NARROW = 4, 31  # the most channels for patches, and the most filters for which these give planes
 POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # more interpolation points would cost float32 accuracy
 
 
 class Axis(NamedTuple):
-    """One spatial axis of a tiled convolution."""
+    """One spatial axis of a tiled convolution or of a pool. `margin` is the padding before the first input."""
 
     inputs: int
     outputs: int
@@ -26,6 +25,7 @@ class Axis(NamedTuple):
     margin: int
     tile: int
     stride: int = 1  # with any other, a tile is one output
+    dilation: int = 1  # of the input, as in a transposed convolution
 
     @property
     def span(self) -> int:
@@ -36,24 +36,27 @@ class Axis(NamedTuple):
     def tiles(self) -> int:
         return -(-self.outputs // self.tile)
 
-    def slide(self, matrix: np.ndarray, length: int, margin: int) -> np.ndarray:
-        """`matrix` applied at every tile of an axis of `length`, zero-padded: (matrix rows x tiles, length)."""
-        starts = self.tile * self.stride * np.arange(self.tiles) - margin
-        reads = np.arange(matrix.shape[1])[:, None, None] + starts[:, None] == np.arange(length)
-        return np.tensordot(matrix, reads, 1).reshape(-1, length)
+    def places(self, count: int) -> np.ndarray:
+        """(count, tiles): where each tile's first `count` reads lie, with the padding outside the input's range."""
+        return np.arange(count)[:, None] + self.tile * self.stride * np.arange(self.tiles) - self.margin
+
+    def slide(self, matrix: np.ndarray) -> np.ndarray:
+        """`matrix` applied at every tile of the zero-padded input: (matrix rows x tiles, inputs)."""
+        reads = self.places(matrix.shape[1])[..., None] == self.dilation * np.arange(self.inputs)
+        return np.tensordot(matrix, reads, 1).reshape(-1, self.inputs)
 
     def evaluate(self, terms: int) -> np.ndarray:
         """The values of a polynomial of `terms` coefficients at span - 1 points and at infinity."""
         return np.vstack([np.vander(POINTS[: self.span - 1], terms, increasing=True), np.eye(terms)[-1]])
 
     def winograd_in(self) -> np.ndarray:
-        return self.slide(np.linalg.inv(self.evaluate(self.span)).T.round(12), self.inputs, self.margin)
+        return self.slide(np.linalg.inv(self.evaluate(self.span)).T.round(12))
 
     def winograd_out(self) -> np.ndarray:
-        return self.slide(self.evaluate(self.tile), self.outputs, 0).T
+        return self._replace(inputs=self.outputs, margin=0, dilation=1).slide(self.evaluate(self.tile)).T
 
     def patch_in(self) -> np.ndarray:
-        return self.slide(np.eye(self.span), self.inputs, self.margin)
+        return self.slide(np.eye(self.span))
 
     def spread(self) -> np.ndarray:
         """(tile, span, kernel): where each kernel element lies for each output of a tile."""
@@ -69,22 +72,34 @@ class Plan(NamedTuple):
     filters: int
     pool: int
     winograd: bool
+    rows: bool = False  # whether Winograd's method works on rows
+
+    def __str__(self) -> str:
+        method = f"Winograd's method on {self.down.tile}x{self.across.tile} tiles" if self.winograd else "patches"
+        return method + ", with the max pool after it" * (self.pool > 1)
+
+    def for_images(self, images: int) -> Plan:
+        """In the faster layout. A product's width is that of the channels in rows, and of all tiles in planes."""
+        tiles = self.down.tiles * self.across.tiles * images
+        rows = 1 / efficiency(self.channels) + 1 / efficiency(self.filters)
+        planes = 2 / efficiency(tiles) + (images < 32) + 0.1  # with few images, its rows are short too
+        return self._replace(rows=self.winograd and self.channels >= PANEL and rows < planes)
 
     @property
     def takes(self) -> Shape:
         """The order of the input's axes."""
-        return ROWS if self.winograd and self.channels > NARROW else PLANES
+        return ROWS if self.rows else PLANES
 
     @property
     def gives(self) -> Shape:
         """The order of the output's axes."""
-        return self.takes if self.winograd or self.pool > 1 else ROWS
+        return self.takes if self.winograd or self.pool > 1 or self.filters <= NARROW else ROWS
 
     @property
     def planes(self) -> int:
         """The channels of transformed planes, with zeros up to a whole panel if few are missing."""
         missing = -self.channels % PANEL
-        return self.channels + missing * (self.winograd and missing * 5 <= self.channels)
+        return self.channels + missing * (self.winograd and missing * 4 <= self.channels)
 
     @property
     def points(self) -> int:
@@ -104,15 +119,11 @@ class Plan(NamedTuple):
         return self.points * (self.channels * self.filters + transforms)
 
 
-def plan(layer: Conv, shape: Shape, pool: int) -> Plan:
-    """The cheapest plan for an input of `shape`. Outputs that the pool would drop are left out."""
-    channels, outputs = shape[2], layer.output_shape(shape)
-    down, across = (
-        Axis(shape[i], outputs[i] // pool * pool, layer.window[i], layer.margins(shape)[i][0], pool, layer.stride)
-        for i in (0, 1)
-    )
-    patches = Plan(down, across, channels, layer.filters, pool, winograd=False)
-    return _cheapest(patches) if layer.stride == 1 else patches
+def plan(down: Axis, across: Axis, channels: int, filters: int, pool: int) -> Plan:
+    """The cheapest plan. Outputs that the pool would drop are left out."""
+    down, across = (axis._replace(outputs=axis.outputs // pool * pool, tile=pool) for axis in (down, across))
+    patches = Plan(down, across, channels, filters, pool, winograd=False)
+    return _cheapest(patches) if down.stride == across.stride == 1 else patches
 
 
 @lru_cache(256)

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -16,7 +17,8 @@ from jax.interpreters import ad, batching, mlir
 from jaxdigits.tuned.rows import barrier
 
 SMALL = 8  # the ratio of sizes from which a transposition pays
-PANEL, RAGGED = 8, 1.6  # a product is this much slower if its width is no multiple of a panel
+PANEL = 16
+PACKING = 40  # copying a value takes as long as this many multiplications
 
 type Flips = tuple[bool, bool]  # whether each factor is transposed first
 
@@ -36,7 +38,7 @@ def _plain(a: Array, b: Array, precision: str, flips: Flips) -> Array:
 def _arranged(a: Array, b: Array, precision: str, flips: Flips) -> Array:
     """Transpose a small factor in memory, or swap the factors, so that the large one is read as it lies."""
     height, width, depth = a.shape[flips[0] - 2], b.shape[-1 - flips[1]], a.shape[-1 - flips[0]]
-    if flips == (False, True) and height * SMALL <= depth and _packing(height) < _packing(width):
+    if flips == (False, True) and min(height, width) * SMALL <= depth and _cost(width, height) < _cost(height, width):
         return barrier(_plain(b, a, precision, flips)).mT
     if flips == (True, False) and width * SMALL <= min(height, depth):
         return barrier(_plain(_flipped(b, precision), a, precision, (False, False))).mT
@@ -45,9 +47,16 @@ def _arranged(a: Array, b: Array, precision: str, flips: Flips) -> Array:
     return _plain(a, b, precision, flips)
 
 
-def _packing(rows: int) -> float:
-    """The cost of being the right factor, which the library copies into panels."""
-    return rows * (RAGGED if rows % PANEL else 1)
+def efficiency(width: int) -> float:
+    """The share of its best speed at which the library computes a product with that many columns."""
+    if width % 32 == 0:
+        return 1.0
+    return 0.75 if width % 16 == 0 else float(np.interp(width, [64, 256], [0.5, 0.9]))
+
+
+def _cost(height: int, width: int) -> float:
+    """For each term of a product whose right factor is transposed. The library first copies that into panels."""
+    return width * (height / efficiency(width) + PACKING)
 
 
 def _flipped(x: Array, precision: str) -> Array:

@@ -1,4 +1,4 @@
-"""Two linear primitives: `sparse_matmul`, a product with a constant sparse matrix, and `barrier`, the identity.
+"""Linear primitives: `sparse_matmul`, a product with a constant sparse matrix, and the identities `barrier` and `kept`.
 
 They are primitives so that their transposes are as fast as they are (autodiff would turn a gather
 into a scatter), while `jvp`, `vmap` and higher derivatives keep working.
@@ -14,8 +14,6 @@ from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-
-KEPT = "kept"  # marks what the backward pass must not work out anew
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +56,7 @@ class Sparse:
         order = self.rows.argsort(kind="stable")
         rows = self.rows[order]
         tap = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        columns = np.zeros((tap.max() + 1, self.shape[0]), np.int32)
+        columns = np.zeros((tap.max(initial=0) + 1, self.shape[0]), np.int32)
         values = np.zeros(columns.shape, np.float32)
         columns[tap, rows], values[tap, rows] = self.columns[order], self.values[order]
         return columns, values
@@ -76,14 +74,13 @@ def barrier(x: Array) -> Array:
     return barrier_p.bind(jnp.asarray(x))
 
 
-def rearrange(x: Array, order: tuple[int, ...], wanted: tuple[int, ...]) -> Array:
-    """From one order of the axes to another, as a pass of its own. Axes of length 1 would slow XLA's loops."""
-    axes = [order.index(axis) for axis in wanted]
-    moved = [axis for axis in axes if x.shape[axis] > 1]
-    shape = [x.shape[axis] for axis in axes]
-    if moved != sorted(moved):
-        x = barrier(barrier(x.squeeze()).transpose(np.argsort(moved).argsort()))
-    return x.reshape(shape)
+def kept(x: Array) -> Array:
+    """x, marked for the policy `only_kept` of `jax.checkpoint`. `checkpoint_name` could not be transposed."""
+    return kept_p.bind(x)
+
+
+def only_kept(primitive: Primitive, *_: Any, **params: Any) -> bool:
+    return primitive is kept_p
 
 
 def _barrier(x: Array) -> Array:
@@ -113,12 +110,17 @@ def _sparse_matmul_shape(x: Any, matrix: Sparse) -> Any:
     return x.update(shape=(*x.shape[:-2], matrix.shape[0], x.shape[-1]))
 
 
-barrier_p = Primitive("barrier")
-barrier_p.def_impl(lambda x: x)
-barrier_p.def_abstract_eval(lambda x: x)
-ad.deflinear2(barrier_p, lambda dy, _: [barrier_p.bind(dy)])
-batching.primitive_batchers[barrier_p] = lambda xs, axes: (barrier(xs[0]), axes[0])
-mlir.register_lowering(barrier_p, lambda _, x: [x])
+def _identity(name: str) -> Primitive:
+    primitive = Primitive(name)
+    primitive.def_impl(lambda x: x)
+    primitive.def_abstract_eval(lambda x: x)
+    ad.deflinear2(primitive, lambda dy, _: [primitive.bind(dy)])
+    batching.primitive_batchers[primitive] = lambda xs, axes: (primitive.bind(*xs), axes[0])
+    mlir.register_lowering(primitive, lambda _, x: [x])
+    return primitive
+
+
+barrier_p, kept_p = _identity("barrier"), _identity("kept")
 mlir.register_lowering(barrier_p, mlir.lower_fun(_barrier, multiple_results=False), platform="cpu")
 
 sparse_matmul_p = Primitive("sparse_matmul")

@@ -14,13 +14,14 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import jaxdigits as jd
-from jaxdigits.functional import known_platform
-from jaxdigits.tuned import blocks
+from jaxdigits.tuned.accelerate import known_platform
 
 HEAD = [jd.Flatten(), jd.Dense(3)]
 SMALL = jd.Model(
     (9, 7, 1), [jd.Conv(5, 2), jd.ReLU(), jd.MaxPool(), jd.Dropout(0.2), jd.Conv(2, 3, "same"), jd.Tanh(), *HEAD]
 )
+BODY = [jd.Conv(5, 2), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), jd.Dropout(0.2), jd.Conv(4, 2), jd.Tanh()]
+NORMALIZED = jd.Model((7, 6, 2), [jd.BatchNorm(), *BODY, *HEAD, jd.BatchNorm()])
 
 
 def both(function, *arguments):
@@ -29,10 +30,10 @@ def both(function, *arguments):
 
 
 @pytest.fixture(params=["whole", "blocks"])
-def batch(request, monkeypatch):
+def batch(request):
     """A batch in one piece, or in three blocks of which the last is short."""
     if request.param == "blocks":
-        monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
+        request.getfixturevalue("small_blocks")
     return random_batch(SMALL, 5 if request.param == "whole" else 37)
 
 
@@ -51,12 +52,9 @@ def test_values_and_gradients_match(model, count):
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(training, monkeypatch):
+@pytest.mark.parametrize("model", [NORMALIZED, NESTED], ids=["flat", "nested"])
+def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(model, training, small_blocks):
     """The last block is short, and its padding must not count."""
-    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
-    monkeypatch.setattr(blocks, "CORE_FLOATS", 1)
-    body = [jd.Conv(5, 2), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), jd.Dropout(0.2), jd.Conv(4, 2), jd.Tanh()]
-    model = jd.Model((7, 6, 2), [jd.BatchNorm(), *body, *HEAD, jd.BatchNorm()])
     images, labels = random_batch(model, 37)
     params, key = jd.update_statistics(model, jd.init(model, KEY), images), KEY if training else None
     gradient = jax.value_and_grad(partial(jd.loss, key=key), argnums=(1, 2))
@@ -66,37 +64,20 @@ def test_batch_normalisation_in_blocks_has_the_moments_of_the_whole_batch(traini
         assert worst_error(params, jd.update_statistics(model, params, images)) < 1e-4
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_containers_in_blocks_match_the_whole_batch(training, monkeypatch):
-    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
-    monkeypatch.setattr(blocks, "CORE_FLOATS", 1)
-    images, labels = random_batch(NESTED, 37)
-    params, key = jd.update_statistics(NESTED, jd.init(NESTED, KEY), images), KEY if training else None
-    gradient = jax.value_and_grad(partial(jd.loss, key=key), argnums=(1, 2))
-    tuned, plain = (ravel_pytree(gradient(NESTED, params, images, labels, tuned=x))[0] for x in (True, False))
-    assert worst_error(tuned, plain) < 1e-4
-    with known_platform("gpu"):
-        assert worst_error(params, jd.update_statistics(NESTED, params, images)) < 1e-4
-
-
-@pytest.mark.parametrize(("declared", "random", "rows"), [(True, False, 16), (False, False, 48), (True, True, 48)])
-def test_an_own_layer_runs_in_blocks_only_where_that_is_exact(declared, random, rows, monkeypatch):
-    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
-    seen = []
-
+@pytest.mark.parametrize(
+    "forward",
+    [lambda x, key: x**2, lambda x, key: x + jax.random.normal(key, x.shape), lambda x, key: x * x[::-1]],
+    ids=["separate", "random", "mixing"],
+)
+def test_an_own_layer_is_exact_among_blocks(forward, small_blocks):
     class Own(jd.Layer):
-        mixes_examples = not declared
-
         def forward(self, params, x, key):
-            seen.append(len(x))
-            return x + jax.random.normal(key, x.shape) if random else x**2
+            return forward(x, key)
 
     model = jd.Model((4, 4, 1), [jd.Conv(2), jd.Residual([Own()]), *HEAD])
     arguments = model, jd.init(model, KEY), *random_batch(model, 48)
-    with known_platform("cpu"):
-        tuned = jd.loss(*arguments, key=KEY)
-    assert max(seen) == rows
-    assert worst_error(tuned, jd.loss(*arguments, key=KEY, tuned=False)) < 1e-5
+    assert "stablehlo.while" in jax.jit(jd.loss).lower(*arguments, key=KEY).as_text()
+    assert worst_error(*both(lambda loss, *rest: jax.value_and_grad(loss, argnums=1)(*rest), *arguments)) < 1e-4
 
 
 def in_vmap(loss, params, images, labels):
@@ -136,8 +117,7 @@ def test_apply_has_the_same_dropout_masks_on_every_path(batch):
 
 
 @pytest.mark.parametrize("count", [4, 80], ids=["whole", "blocks"])
-def test_shard_map_and_explicit_sharding(count, monkeypatch):
-    monkeypatch.setattr(blocks, "CACHE_FLOATS", 1)
+def test_shard_map_and_explicit_sharding(count, small_blocks):
     params, batch = jd.init(SMALL, KEY), random_batch(SMALL, count)
     value, expected = jax.value_and_grad(partial(jd.loss, tuned=False), argnums=1)(SMALL, params, *batch)
     mesh = jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")[:2])
