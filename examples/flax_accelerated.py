@@ -38,4 +38,5 @@ for index in np.random.default_rng(0).permutation(len(data.train))[: 150 * 128].
 print(loss.report(params, data.train.images[index], data.train.labels[index]))
 logits = jd.accelerate(network.apply)(params, data.test.images / np.float32(255))
 accuracy = np.mean(logits.argmax(axis=1) == data.test.labels)
-print(f"Test accuracy: {accuracy:.2%}")
+assert accuracy > 0.95
+print(f"OK: {accuracy:.1%} on the test images")

@@ -10,14 +10,14 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from networks import PEERS, drawn
+from networks import FLAX, PEERS, drawn
 from peer_jax import loop
 from tasks import Task, Timed
 
 import jaxdigits as jd
 from jaxdigits.storage import architecture
 
-PACKAGES = ("jax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
+PACKAGES = ("jax", "flax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
 
 
 def recipe(task: Task) -> Timed:
@@ -53,6 +53,14 @@ def manual_loop(task: Task) -> Timed:
     return loop(task, architecture.from_json(task.network, ()), jd.manual_grad)
 
 
+def accelerated(task: Task) -> Timed:
+    import peer_flax
+
+    if task.keep_memory:
+        jd.keep_memory()
+    return peer_flax.train(task, jd.accelerate)
+
+
 def predict(task: Task) -> Timed:
     classifier, images = _untrained(task.model).in_precision(task.precision), task.split("test")[0][: task.batch]
 
@@ -66,7 +74,7 @@ def predict(task: Task) -> Timed:
 def prepare(task: Task) -> dict:
     """Write the networks and the data, and describe the machine."""
     folder, (models, settings) = Path(task.folder), drawn(task.draw)
-    models |= PEERS | {name: jd.get_model(name) for name in ("mlp", "lenet", "svhn-cnn", "face-cnn")}
+    models |= PEERS | FLAX | {name: jd.get_model(name) for name in ("mlp", "lenet", "svhn-cnn", "face-cnn")}
     for name, model in models.items():
         (folder / f"{name}.json").write_text(json.dumps(architecture.to_json(model)), "utf-8")
     (folder / "drawn.json").write_text(json.dumps(settings), "utf-8")

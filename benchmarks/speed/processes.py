@@ -22,9 +22,10 @@ class Missing(Exception):
 
 
 class Child:
-    def __init__(self, command: list[str], ours: bool, **environment: str) -> None:
-        self.log, self.ours, self.megabytes = tempfile.TemporaryFile(), ours, None  # noqa: SIM115
-        environment = os.environ | ENVIRONMENT | ({} if ours else KEEP_MEMORY) | environment
+    def __init__(self, command: list[str], contender: Contender, **environment: str) -> None:
+        self.log, self.ours, self.megabytes = tempfile.TemporaryFile(), contender.ours, None  # noqa: SIM115
+        keeps = not contender.ours and contender.task.get("keep_memory", True)
+        environment = os.environ | ENVIRONMENT | (KEEP_MEMORY if keeps else {}) | environment
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self.log}
         self.process = subprocess.Popen(command, cwd=HERE.parents[1], env=environment, text=True, bufsize=1, **pipes)
 
@@ -47,7 +48,7 @@ class Worker(Child):
 
     def __init__(self, contender: Contender, common: dict) -> None:
         task = json.dumps(common | contender.task)
-        super().__init__([sys.executable, str(HERE / "worker.py"), contender.function, task], contender.ours)
+        super().__init__([sys.executable, str(HERE / "worker.py"), contender.function, task], contender)
 
     def receive(self) -> Any:
         if not (line := self.process.stdout.readline()):
@@ -81,7 +82,7 @@ class Whole:
             words = [word.format(seed=seed, out=Path(scratch, "run")) for word in contender.task["words"]]
         began = time.perf_counter()
         cache = scratch if contender.task.get("cold") else self.cache
-        child = Child([sys.executable, *words], contender.ours, JAXDIGITS_CACHE=cache)
+        child = Child([sys.executable, *words], contender, JAXDIGITS_CACHE=cache)
         output = child.process.stdout.read()
         if child.close():
             raise child.failure()

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from processes import Missing, start
 from rows import Contender, Row
 
-FAR_BEHIND = 1.6  # a peer this much slower than the best of its precision is timed only twice
+FAR_BEHIND = 1.6  # a peer this much slower than the best of its kind is timed only twice
 REPEATS_ON_ACCELERATORS = 3
 
 
@@ -34,7 +34,7 @@ def measure(row: Row, common: dict) -> dict:
 
 def far_behind(entry: dict, entries: list[dict]) -> bool:
     def kind(contender: Contender) -> tuple:
-        return contender.ours, contender.task.get("precision")
+        return contender.ours, *map(contender.task.get, ("precision", "keep_memory", "compiling"))
 
     rivals = [
         statistics.median(each["seconds"])

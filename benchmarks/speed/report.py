@@ -21,14 +21,18 @@ class Ratio(NamedTuple):
 
 
 def ratios(results: dict) -> Iterator[Ratio]:
-    for row in (row for group in results["rows"].values() for row in group):
-        seconds = {entry["name"]: entry["seconds"] for entry in row["entries"] if entry["seconds"]}
-        medians = {name: statistics.median(times) for name, times in seconds.items()}
-        for each in row["comparisons"]:
-            ours, peer = (min(medians.keys() & each[side], key=medians.get, default="") for side in ("ours", "theirs"))
-            if peer:
-                gain = statistics.median(map(truediv, seconds[peer], seconds[ours], strict=False))
-                yield Ratio(each["title"], peer, medians[peer], medians[ours], gain)
+    """Of all rows but the Flax networks, which have a table of their own."""
+    return (each for name, group in results["rows"].items() if name != "flax" for row in group for each in _ratios(row))
+
+
+def _ratios(row: dict) -> Iterator[Ratio]:
+    seconds = {entry["name"]: entry["seconds"] for entry in row["entries"] if entry["seconds"]}
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    for each in row["comparisons"]:
+        ours, peer = (min(medians.keys() & each[side], key=medians.get, default="") for side in ("ours", "theirs"))
+        if peer:
+            gain = statistics.median(map(truediv, seconds[peer], seconds[ours], strict=False))
+            yield Ratio(each["title"], peer, medians[peer], medians[ours], gain)
 
 
 def duration(*seconds: float) -> str:
@@ -64,6 +68,17 @@ def summary(results: dict) -> str:
     return table(["Row", "Fastest peer", "jaxdigits", "Times as fast"], *lines)
 
 
+def flax_summary(rows: list[dict]) -> str:
+    found = [[*_ratios(row)] for row in rows]
+    lines = [
+        [row["title"].removeprefix("Flax: "), duration(each[0].ours), *(f"{ratio.gain:.2f}x" for ratio in each)]
+        for row, each in zip(rows, found, strict=True)
+    ]
+    means = [f"{statistics.geometric_mean(x.gain for x in column):.2f}x" for column in zip(*found, strict=True)]
+    header = ["Network", "Step", *(f"Against {ratio.title.replace('Plain', 'plain')}" for ratio in found[0])]
+    return "## Flax networks under `accelerate`\n\n" + table(header, *lines, ["Geometric mean", "", *means])
+
+
 def write(results: dict, path: Path) -> None:
     machine = results["machine"]
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -73,6 +88,7 @@ def write(results: dict, path: Path) -> None:
         "`python benchmarks/speed` writes this page. [Benchmarks](../benchmarks.md) has the method.\n",
         f"{machine['hardware']}; {', '.join(map(' '.join, machine['versions'].items()))}.\n",
         summary(results),
+        *([flax_summary(results["rows"]["flax"])] if "flax" in results["rows"] else []),
         "## Every contender\n",
         *(details(row) for group in results["rows"].values() for row in group),
     ]

@@ -5,8 +5,9 @@ from copy import replace
 from pathlib import Path
 from typing import NamedTuple
 
-NAMES = ("mnist", "process", "svhn", "steps", "mlp", "drawn", "predict", "start")
+NAMES = ("mnist", "process", "svhn", "steps", "mlp", "drawn", "flax", "predict", "start")
 STEPS = {"lenet": 160, "svhn-cnn": 20, "face-cnn": 50}
+FLAX_STEPS = {"tutorial": 20, "resnet": 5, "vgg": 2}
 FEWER = 10  # one call for each step has no set-up to spread, so slow contenders of that kind take fewer steps
 FIT, LOOP, LOW = "jaxdigits", "jaxdigits, own loop", "jaxdigits, bfloat16"
 
@@ -43,7 +44,8 @@ class Row(NamedTuple):
 
 
 def rows(folder: Path, bfloat16: bool, real_svhn: bool, draw: int) -> dict[str, list[Row]]:
-    precisions = ["float32", *["bfloat16"] * bfloat16]
+    precisions, drawn = ["float32", *["bfloat16"] * bfloat16], json.loads((folder / "drawn.json").read_text("utf-8"))
+    named = [{"title": f"`{name}`; batch 128", "model": name, "steps": steps} for name, steps in FLAX_STEPS.items()]
     record = {"model": "record", "data": "mnist", "method": "record", "batch": 256, "steps": 235, "scored": True}
     return {
         "mnist": [_mnist(record, precisions)],
@@ -51,7 +53,8 @@ def rows(folder: Path, bfloat16: bool, real_svhn: bool, draw: int) -> dict[str, 
         "svhn": [_svhn(precisions[-1], real_svhn)],
         "steps": [_steps(name, precisions) for name in STEPS],
         "mlp": [_mini_batch(), _full_batch()],
-        "drawn": [_drawn(draw, **each) for each in json.loads((folder / "drawn.json").read_text("utf-8"))],
+        "drawn": [_drawn(draw, **each) for each in drawn],
+        "flax": [_flax(**each) for each in [*named, *(x | {"steps": -(-x["steps"] // 4)} for x in drawn)]],
         "predict": [_predict("10,000 images", 10_000, 1, precisions), _predict("one image", 1, 500, ["float32"])],
         "start": [_start()],
     }
@@ -135,6 +138,28 @@ def _drawn(draw: int, title: str, **task: int) -> Row:
     peers, ours = _torch(task, ["float32"]), Contender(FIT, "ours.fit", task)
     row = _against(f"Step of {title}", ours, peers, each=True)
     return replace(row, title=f"{row.title} (`--draw {draw}`)")
+
+
+def _flax(title: str, **task: int | str) -> Row:
+    """In a user's own loop, with the default allocator and with freed memory kept."""
+    default, compiling = task | {"keep_memory": False}, task | {"compiling": True, "keep_memory": False, "steps": 1}
+    kept = [each._replace(name=f"{each.name}, memory kept") for each in _torch(task, ["float32"])]
+    ours = [
+        Contender(f"`accelerate`{suffix}", "ours.accelerated", each)
+        for suffix, each in {"": default, ", memory kept": task, ", compiling": compiling}.items()
+    ]
+    flax = [
+        Contender(f"Plain Flax{suffix}", "peer_flax.train", each)
+        for suffix, each in {"": default, ", compiling": compiling}.items()
+    ]
+    torch = _torch(default, ["float32"])
+    ratios = [
+        Comparison("Plain Flax", [ours[0].name], [flax[0].name]),
+        Comparison("PyTorch", [ours[0].name], _names(torch)),
+        Comparison("PyTorch, both keeping memory", [ours[1].name], _names(kept)),
+        Comparison("Plain Flax, compiling", [ours[2].name], [flax[1].name]),
+    ]
+    return Row(f"Flax: {title}", [*ours, *flax, *torch, *kept], ratios, each=True)
 
 
 def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:

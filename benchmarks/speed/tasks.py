@@ -16,7 +16,7 @@ SCORING_BATCH = 250
 class Task:
     """`method` is "sgd" or "adam" at a constant rate, or one of the peers' recipes, "record" and "muon".
 
-    Without `keep_memory`, a peer has the default allocator, as we have.
+    With `keep_memory`, a peer or an accelerated function keeps the memory that it frees.
     """
 
     folder: str = ""

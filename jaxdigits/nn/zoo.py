@@ -83,6 +83,11 @@ NETWORKS = {
         *normalized(96, pool=True), *normalized(160, same=False), *normalized(192),
         Flatten(), Dense(10),
     ]),
+    "cifar-small": Network("Five convolutions with batch normalisation, and a global maximum", (32, 32, 3), [
+        *normalized(32, 5, same=False, pool=True), *normalized(64, same=False), *normalized(96, pool=True),
+        *normalized(128), *normalized(128, same=False),
+        MaxPool(4), Flatten(), Dense(10),
+    ]),
     "face-small": Network("Two convolutions with batch normalisation, on grey", (48, 48, 1), [
         Standardize(), *normalized(32, 5, same=False, pool=True), *normalized(64, same=False, pool=True),
         Flatten(), Dropout(0.5), Dense(7),

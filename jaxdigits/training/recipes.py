@@ -79,6 +79,18 @@ _ALL = (
         augmentation=Augmentation(shift=0.1, rotate=10, scale=0.15, shear=0.15, erase=0.3, invert=True),
     ),
     _smoothed(
+        "cifar10",
+        "Small photographs (CIFAR-10), in minutes",
+        "cifar10",
+        get_model("cifar-small"),
+        optimizer=_muon(0.8, 0.05, 0.1),
+        learning_rate=0.07,
+        epochs=12,
+        batch_size=256,
+        label_smoothing=0.2,
+        augmentation=Augmentation(shift=2 / 32, mirror=True),
+    ),
+    _smoothed(
         "faces",
         "Facial expressions (CK+)",
         "ck+",

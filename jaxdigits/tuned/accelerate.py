@@ -8,6 +8,7 @@ import jax
 from jax import lax
 from jax.extend.core import Jaxpr, jaxpr_as_fun
 
+from jaxdigits.errors import InputError
 from jaxdigits.tuned import blocks
 from jaxdigits.tuned.arguments import Arguments, update_modules
 from jaxdigits.tuned.blocks import Options, describe, evaluate
@@ -30,6 +31,8 @@ def accelerate[**P, Result](function: Callable[P, Result]) -> Callable[P, Result
     >>> print(pool.report(np.ones((4, 4, 3), np.float32)))
     tuned max pool of 4x4x3
     """
+    if not callable(function):
+        raise InputError(f"accelerate takes a function, such as a loss or `network.apply`, not {function!r}.")
 
     @jax.jit
     def compiled(arguments: Arguments) -> Any:
@@ -73,7 +76,10 @@ def _options(precision: str = "float32", per_core: bool = False) -> Options:
 def _evaluate(jaxpr: Jaxpr, options: Options) -> list[Any]:
     if not _applies(jaxpr):
         return jaxpr_as_fun(jaxpr)()
-    return [Laid.laid(output) for output in evaluate(translate(jaxpr, options), [], options)]
+    program = translate(jaxpr, options)  # derivative rules keep the program, so it must not hold the caller's tracers
+    program.inputs = tuple(value for value, x in program.constants.items() if isinstance(x, jax.core.Tracer))
+    inputs = [Laid.plain(program.constants.pop(value)) for value in program.inputs]
+    return [output.laid() for output in evaluate(program, inputs, options)]
 
 
 def _applies(jaxpr: Any) -> bool:

@@ -83,10 +83,16 @@ def only_kept(primitive: Primitive, *_: Any, **params: Any) -> bool:
     return primitive is kept_p
 
 
-def _barrier(x: Array) -> Array:
-    if x.ndim > 2:  # or a transposition before it becomes a change of layout, and several copies after it
+def _barrier(x: Array, for_export: bool) -> Array:
+    if x.ndim > 2 and not for_export:  # or a transposition before it becomes a change of layout, with copies after it
         x = with_layout_constraint(x, Layout(tuple(range(x.ndim))))
     return lax.optimization_barrier(x)
+
+
+def _lower_barrier(context: Any, x: Any) -> Any:
+    """`jax.export` refuses a layout constraint."""
+    for_export = context.module_context.lowering_parameters.for_export
+    return mlir.lower_fun(partial(_barrier, for_export=for_export), multiple_results=False)(context, x)
 
 
 def _sparse_matmul(x: Array, matrix: Sparse) -> Array:
@@ -121,7 +127,7 @@ def _identity(name: str) -> Primitive:
 
 
 barrier_p, kept_p = _identity("barrier"), _identity("kept")
-mlir.register_lowering(barrier_p, mlir.lower_fun(_barrier, multiple_results=False), platform="cpu")
+mlir.register_lowering(barrier_p, _lower_barrier, platform="cpu")
 
 sparse_matmul_p = Primitive("sparse_matmul")
 sparse_matmul_p.def_impl(_sparse_matmul)

@@ -44,6 +44,7 @@ def test_train_as_json_writes_its_own_folder_and_never_overwrites(cli):
         "test_accuracy",
         "validation_accuracy",
         "baseline_accuracy",
+        "best_step",
         "copies",
         "trained_on",
         "unseen",

@@ -35,7 +35,7 @@ def prepared(tmp_path_factory):
             return ((index, {"picture": Image.fromarray(IMAGES[index]), "kind": index % 2}) for index in range(count))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
+        patch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
         Shapes().download_and_prepare(file_format="array_record")
         yield Shapes

@@ -56,7 +56,7 @@ def test_wrong_arrays_are_named():
     with pytest.raises(jd.InputError, match="uint8"):
         jd.apply(MLP, params, images.astype(np.int32))
     with pytest.raises(jd.InputError, match="Labels"):
-        jd.loss(MLP, params, images, np.eye(10)[labels])
+        jd.loss(MLP, params, images, np.eye(9)[labels % 9])
     with pytest.raises(jd.InputError, match=r"dense1 needs a .* of shape"):
         jd.apply(jd.get_model("mlp", hidden=[7]), params, images)
 

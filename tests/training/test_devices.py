@@ -49,6 +49,7 @@ def pair(*arguments):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="JAX has no collectives between CPU processes on Windows")
+@pytest.mark.skipif(jax.__version__ == "0.12.1", reason="its collectives between CPU processes can wait for ever")
 def test_two_processes_equal_one_and_resume_after_one_dies(cli, digits):
     np.savez("d.npz", images=digits.train.images[:937], labels=digits.train.labels[:937])
     run = (

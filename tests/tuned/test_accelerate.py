@@ -227,3 +227,9 @@ def test_flax_nnx_keeps_its_statistics_and_random_streams(place):
         return values, nnx.state(model, nnx.Any(nnx.Param, nnx.BatchStat))
 
     assert worst_error(train(jd.accelerate), train(lambda function: function)) < 1e-4
+
+
+def test_it_leaks_no_tracer_and_can_be_exported(small_blocks):
+    with jax.checking_leaks():
+        exported = jax.export.export(jax.jit(jax.grad(jd.accelerate(loss))))(KERNELS, IMAGES)
+    assert worst_error(exported.call(KERNELS, IMAGES), quickly(jax.grad(loss))(KERNELS, IMAGES)) < 1e-4
