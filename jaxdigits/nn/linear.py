@@ -29,7 +29,7 @@ class Linear(Layer):
         return shape
 
     def add_bias(self, params: Weights, y: Array) -> Array:
-        return y + jnp.broadcast_to(params["bias"], y.shape) if self.bias else y
+        return y + lax.broadcast_to_rank(params["bias"], y.ndim) if self.bias else y
 
     def penalty(self, params: Weights) -> Array | float:
         """P = λ ΣW²"""

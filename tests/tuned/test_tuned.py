@@ -156,6 +156,13 @@ def test_each_platform_lowers_to_its_own_path(platform, convolves):
     assert ("stablehlo.convolution" in text, "optimization_barrier" in text) == (convolves, not convolves)
 
 
+def test_our_own_layers_are_rewritten_whole_and_cut_into_blocks(small_blocks):
+    arguments = SMALL, jd.init(SMALL, KEY), *random_batch(SMALL, 40)
+    report = jd.accelerate(lambda: jd.loss(*arguments, key=KEY, tuned=False)).report().splitlines()
+    assert [line.split()[0] for line in report] == ["tuned", "tuned", "tuned", "cut"]
+    assert report[0].endswith("with the max pool after it")
+
+
 def test_a_subclass_of_a_known_layer_runs_its_own_forward():
     class Doubled(jd.Conv):
         def forward(self, params, x, key):
