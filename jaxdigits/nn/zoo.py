@@ -83,9 +83,9 @@ NETWORKS = {
         *normalized(96, pool=True), *normalized(160, same=False), *normalized(192),
         Flatten(), Dense(10),
     ]),
-    "cifar-small": Network("Five convolutions with batch normalisation, and a global maximum", (32, 32, 3), [
-        *normalized(32, 5, same=False, pool=True), *normalized(64, same=False), *normalized(96, pool=True),
-        *normalized(128), *normalized(128, same=False),
+    "cifar-cnn": Network("Six convolutions with batch normalisation, and a global maximum", (32, 32, 3), [
+        *normalized(64, 4, same=False, pool=True), *normalized(64, same=False), *normalized(192, pool=True),
+        *normalized(192), *normalized(256, same=False), *normalized(256),
         MaxPool(4), Flatten(), Dense(10),
     ]),
     "face-small": Network("Two convolutions with batch normalisation, on grey", (48, 48, 1), [

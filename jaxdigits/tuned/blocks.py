@@ -18,7 +18,7 @@ from jaxdigits.tuned.program import Op, Program, Values
 CACHE_FLOATS = 4_400_000  # with the gradients, a call then stays under the 32 MB that glibc keeps for the next one
 CORE_FLOATS = 1_600_000  # in evaluation, where each core works through blocks of its own
 VECTOR, MIN_BLOCK = 16, 8  # in floats, and so in images
-MIN_COUPLED = 3  # with several loops, cutting a batch pays only from this many blocks on
+COUPLED = 2  # with several loops, what passes between them makes blocks dearer, so they are this many times as large
 
 
 class Options(NamedTuple):
@@ -58,8 +58,8 @@ def stages(program: Program, options: Options) -> list[tuple[list[Op], Loop | No
     loads = Counter[int]()
     for op in looped:
         loads[numbers[op]] += op.rule.footprint
-    blocks = _blocks(*batch, options.floats / max(loads.values()))
-    if blocks.count < (MIN_COUPLED * blocks.devices if len(+loads) > 1 else 2):
+    blocks = _blocks(*batch, options.floats * (COUPLED if len(+loads) > 1 else 1) / max(loads.values()))
+    if blocks.size == blocks.length:
         return [(program.ops, None)]
     whole = {*program.outputs, *(value for op in program.ops if op not in looped for value in op.inputs)}
     later, found = set[int](), []
