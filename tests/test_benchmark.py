@@ -33,3 +33,12 @@ def test_a_missing_peer_is_reported_and_a_failure_of_ours_ends_the_run(speed, tm
     assert "Missing: `ModuleNotFoundError: No module named 'peer_absent'`" in speed("report").details(row)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         measure("1 / 0")
+
+
+def test_the_flax_table_ends_with_geometric_means(speed):
+    def row(name, theirs):
+        entries = [{"name": "us", "seconds": [1]}, {"name": "them", "seconds": [theirs]}]
+        return {"title": name, "entries": entries, "comparisons": [{"title": "it", "ours": ["us"], "theirs": ["them"]}]}
+
+    lines = speed("report").flax_summary([row("a", 0.5), row("b", 8)]).splitlines()
+    assert lines[-3:] == ["| a | 1 s | 0.50x |", "| b | 1 s | 8.00x |", "| Geometric mean |  | 2.00x |"]

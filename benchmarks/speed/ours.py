@@ -17,7 +17,7 @@ from tasks import Task, Timed
 import jaxdigits as jd
 from jaxdigits.storage import architecture
 
-PACKAGES = ("jax", "flax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
+PACKAGES = ("jax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
 
 
 def recipe(task: Task) -> Timed:

@@ -31,7 +31,7 @@ class Augmentation:
     `shift`, `warp` and `erase` are shares of the image's side, so 2 pixels of 32 are `shift=2 / 32`. `warp` bends
     the image smoothly, and `erase` is the side of a rectangle set to the image's mean. `rotate` is in degrees.
     `scale=0.1` stretches each axis by its own factor from 0.9 to 1.1, and `shear` is a slope. `mirror` and `invert`
-    each change half of the images. A shift with no other distortion moves by whole pixels, which keeps images sharp.
+    each change half of the images. `nearest` reads the nearest pixel and not a blend, so a shifted image stays sharp.
 
     >>> jd.Augmentation(shift=2 / 28, rotate=10)(jax.random.key(0), images / 255).shape
     (4, 28, 28, 1)
@@ -45,15 +45,16 @@ class Augmentation:
     erase: float = 0.0
     mirror: bool = False
     invert: bool = False
+    nearest: bool = False
 
     def __post_init__(self) -> None:
         for name, unit in UNITS.items():
             size = getattr(self, name)
             if not (isinstance(size, Real) and size >= 0 and (size <= 180 if name == "rotate" else size < 1)):
                 raise SettingError(f"The augmentation's {name} is {unit}, so it cannot be {size!r}.")
-        for name in ("mirror", "invert"):
+        for name in ("mirror", "invert", "nearest"):
             if (switch := getattr(self, name)) not in (True, False):
-                raise SettingError(f"The augmentation's {name} is True (half of the images) or False, not {switch!r}.")
+                raise SettingError(f"The augmentation's {name} is True or False, not {switch!r}.")
 
     def __call__(self, key: Array, images: Array) -> Array:
         """Change float images (N, H, W, C), each in its own way."""
@@ -83,9 +84,7 @@ class Augmentation:
             knots = self.warp * numbers[10:].reshape(2, WARP_KNOTS, WARP_KNOTS, -1)
             bend = jnp.einsum("aijn,hi,wj->anhw", knots, _interpolation(height), _interpolation(width))
             rows, columns = rows + height * bend[0], columns + width * bend[1]
-        elif not (self.rotate or self.scale or self.shear) and self.shift * min(height, width) >= 1:
-            rows, columns = jnp.rint(rows), jnp.rint(columns)
-        return rows, columns
+        return (jnp.rint(rows), jnp.rint(columns)) if self.nearest else (rows, columns)
 
 
 def _interpolation(length: int) -> np.ndarray:

@@ -88,7 +88,7 @@ _ALL = (
         epochs=20,
         batch_size=512,
         label_smoothing=0.2,
-        augmentation=Augmentation(shift=2.5 / 32, mirror=True),
+        augmentation=Augmentation(shift=2.5 / 32, mirror=True, nearest=True),
     ),
     _smoothed(
         "faces",

@@ -3,6 +3,7 @@
 import shutil
 import time
 import zlib
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxdigits.errors import InputError, SettingError
 from jaxdigits.foreign.probe import check_probe, probe
 from jaxdigits.storage import architecture, checkpoint
 from jaxdigits.storage.envelope import as_json
+from jaxdigits.training.augmentation import Augmentation
 from jaxdigits.training.best import Best
 from jaxdigits.training.build import Trainer
 from jaxdigits.training.loop import Callbacks, LoopState, StopReason, is_finite, loop
@@ -78,7 +80,9 @@ class Checkpoints:
         saved, arrays = checkpoint.read(self.path)
         if saved["identity"].get("own_optimizer"):  # version 1 has the recipe's settings, which were not used
             saved["identity"]["recipe"] |= {"optimizer": "own", "learning_rate": None, "schedule": None}
-        saved["identity"]["recipe"] = _settings(Recipe()) | saved["identity"]["recipe"]  # those added since
+        saved["identity"]["recipe"] = recipe = _settings(Recipe()) | saved["identity"]["recipe"]  # those added since
+        if isinstance(recipe["augmentation"], dict):
+            recipe["augmentation"] = asdict(Augmentation()) | recipe["augmentation"]
         if changes := checkpoint.changes_in(saved["identity"], self.identity):
             raise InputError(
                 f"{self.path} is of a run with other data or settings. What changed: {'; '.join(changes)}."

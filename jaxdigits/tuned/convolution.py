@@ -26,7 +26,7 @@ def convolve(x: Array, kernel: Array, how: Plan, precision: str, exact_zeros: bo
     """
     shape = -1, how.down.outputs // how.pool, how.across.outputs // how.pool, how.filters
     y = (_winograd if how.winograd else _patches)(x, kernel, how, precision)
-    if exact_zeros and how.winograd:
+    if exact_zeros and how.winograd and how.down.tile * how.across.tile > 1:
         magnitudes = sparse_matmul(jnp.abs(lax.stop_gradient(x)).sum(how.takes.index(3)), *_window_sums(how))
         outer, grid = (shape[1], how.pool**2), (-1, how.filters) if how.gives == ROWS else (how.filters, -1)
         y = _zeroed(y.reshape(*outer, *grid), magnitudes.reshape(*outer, *np.minimum(grid, 1)))
@@ -62,10 +62,9 @@ def _patches(x: Array, kernel: Array, how: Plan, precision: str) -> Array:
         spread = np.einsum("aui,bvj->abuvij", how.down.spread(), how.across.spread())
         kernel = jnp.einsum("abuvij,ijcf->uvcabf", jnp.asarray(spread, kernel.dtype), kernel)
     kernel = kernel.reshape(size, -1)
-    kernel = barrier(lax.broadcast(kernel if how.gives == ROWS else kernel.T, [len(patches)]))
-    return (
-        product(patches, kernel, precision, (True, False)) if how.gives == ROWS else product(kernel, patches, precision)
-    )
+    if how.gives == ROWS:
+        return product(patches, barrier(lax.broadcast(kernel, [len(patches)])), precision, (True, False))
+    return product(barrier(lax.broadcast(kernel.T, [len(patches)])), patches, precision)
 
 
 def _winograd(x: Array, kernel: Array, how: Plan, precision: str) -> Array:

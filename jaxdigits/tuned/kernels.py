@@ -19,6 +19,7 @@ from jaxdigits.tuned.rows import kept
 from jaxdigits.tuned.rules import as_it_is, labels_but, shapes_of
 
 MAX_KERNEL, MAX_CANDIDATES = 11, 16  # the side of a kernel or of a summed window, and the values in a maximum's
+MAX_SIDE = 1024  # of a feature map; the tables of positions grow with its square
 MIN_ROW = 8
 
 
@@ -28,11 +29,9 @@ def kernel_rule(equation: JaxprEqn, precision: str) -> Rule:
     dtypes = {str(variable.aval.dtype) for variable in (*equation.invars, *equation.outvars)}  # type: ignore[attr-defined]
     rule = make(equation, precision) if dtypes == {"float32"} else f"it is in {' and '.join(sorted(dtypes))}"
     title = f"{name} of {' and '.join('x'.join(map(str, shape)) for shape in shapes_of(equation)[:-1])}"
-    return (
-        _titled(rule, title)
-        if isinstance(rule, Rule)
-        else as_it_is(equation)._replace(notes=(f"left {title}: {rule}",))
-    )
+    if isinstance(rule, str):
+        return as_it_is(equation)._replace(notes=(f"left {title}: {rule}",))
+    return _titled(rule, title)
 
 
 def _titled(rule: Rule, title: str) -> Rule:
@@ -56,6 +55,8 @@ def _convolution(equation: JaxprEqn, precision: str) -> Rule | str:
         return "it is dilated"
     if max(kernel[2:]) > MAX_KERNEL:
         return f"its kernel is larger than {MAX_KERNEL}"
+    if max(*x[2:], *y[2:]) > MAX_SIDE:
+        return f"a side is longer than {MAX_SIDE}"
     down, across = (
         Axis(x[2 + i], y[2 + i], kernel[2 + i], int(given["padding"][i][0]), 1, strides[i], given["lhs_dilation"][i])
         for i in (0, 1)
@@ -127,6 +128,8 @@ def _pool(equation: JaxprEqn, _: str) -> Rule | str:
     if len(spatial) != 2:
         return "it does not have two spatial axes"
     down, across = (Axis(source[a], output[a], sizes[a], int(padding[a][0]), 1, strides[a]) for a in spatial)
+    if max(down.inputs, across.inputs) > MAX_SIDE:
+        return f"a side is longer than {MAX_SIDE}"
     if max(sizes) > MAX_KERNEL or (name != "reduce_window_sum" and math.prod(sizes) > MAX_CANDIDATES):
         return "its window is too large"
     if name != "reduce_window_sum" and any(max(padding[axis]) >= sizes[axis] for axis in spatial):
@@ -164,18 +167,15 @@ def _product(equation: JaxprEqn, precision: str) -> Rule | str:
         return "it is not one matrix product"
     if isinstance(equation.params["precision"], lax.DotAlgorithm | lax.DotAlgorithmPreset):
         return "it names an algorithm"
-    free = [
-        [axis for axis in range(len(shape)) if axis not in axes] for shape, axes in zip(shapes, summed, strict=False)
-    ]
+    free = [[axis for axis in range(len(shapes[side])) if axis not in summed[side]] for side in (0, 1)]
 
     def run(shapes: list[Shape], *factors: Laid) -> list[Laid]:
         matrices, flips, order = [], [], list[int]()
         for side, x in enumerate(factors):
             inner, outer = summed[side], [axis for axis in x.order if axis in free[side]]
             depth, first = math.prod(x.shape[axis] for axis in inner), not {*x.long_axes[:1]}.isdisjoint(inner)
-            matrices.append(
-                x.laid([*inner, *outer]).reshape(depth, -1) if first else x.laid([*outer, *inner]).reshape(-1, depth)
-            )
+            order_of_axes, shape = ([*inner, *outer], (depth, -1)) if first else ([*outer, *inner], (-1, depth))
+            matrices.append(x.laid(order_of_axes).reshape(shape))
             flips.append(first != side)
             order += [len(order) + free[side].index(axis) for axis in outer]
         y = kept(product(matrices[0], matrices[1], precision, (flips[0], flips[1])))

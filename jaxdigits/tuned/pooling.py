@@ -15,9 +15,8 @@ MAX_TAPS = 9  # a larger window is summed in two passes
 
 def max_pool(x: Array, planes: int, down: Axis, across: Axis) -> Array:
     """The maxima, as (height, anything)."""
-    return first_max(
-        sparse_matmul(x, _candidates(planes, down, across)).reshape(down.outputs, down.kernel * across.kernel, -1)
-    )
+    candidates = sparse_matmul(x, _candidates(planes, down, across))
+    return first_max(candidates.reshape(down.outputs, down.kernel * across.kernel, -1))
 
 
 def sum_pool(x: Array, planes: int, down: Axis, across: Axis) -> Array:

@@ -51,6 +51,11 @@ class Sparse:
         return Sparse((self.shape[1], self.shape[0]), self.columns, self.rows, self.values)
 
     @cached_property
+    def is_identity(self) -> bool:
+        full = self.shape == (len(self.values),) * 2
+        return full and np.array_equal(self.rows, self.columns) and bool((self.values == 1).all())
+
+    @cached_property
     def taps(self) -> tuple[np.ndarray, np.ndarray]:
         """Columns and values as (taps, rows). Short rows are filled up with zero values."""
         order = self.rows.argsort(kind="stable")
@@ -65,7 +70,8 @@ class Sparse:
 def sparse_matmul(x: Array, *matrices: Sparse) -> Array:
     """Multiply x from the left by each matrix in turn, reading it as (matrix columns, anything)."""
     for matrix in matrices:
-        x = sparse_matmul_p.bind(x.reshape(matrix.shape[1], -1), matrix=matrix)
+        x = x.reshape(matrix.shape[1], -1)
+        x = x if matrix.is_identity else sparse_matmul_p.bind(x, matrix=matrix)
     return x
 
 

@@ -19,6 +19,8 @@ def test_augmentation_moves_each_image_differently_within_its_bounds():
     np.testing.assert_allclose(shifted.sum(axis=(1, 2)), 1, atol=1e-5)
     assert 1.5 < abs(rows - 10).max() <= 2.1
     assert len(np.unique(rows)) == 64
+    sharp = np.asarray(jd.Augmentation(shift=0.1, nearest=True)(key, images))
+    assert (set(np.unique(sharp)), set(sharp[..., 0].sum(axis=2) @ np.arange(21))) == ({0, 1}, {8, 9, 10, 11, 12})
     assert set(np.asarray(jd.Augmentation(mirror=True)(key, images))[:, 10, :, 0].argmax(axis=1)) == {4, 16}
     assert set(np.asarray(jd.Augmentation(invert=True)(key, images))[:, 0, 0, 0]) == {0, 1}
     assert 0 < np.mean(jd.Augmentation(erase=0.5)(key, images) != images) <= 0.28

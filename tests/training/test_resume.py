@@ -126,6 +126,15 @@ def test_resume_never_trains_over_a_model_or_beside_a_live_run(cli):
     assert "no checkpoint" in cli("train", "--resume", "run").err
 
 
+def test_a_checkpoint_from_before_a_setting_of_the_augmentation_resumes(digits, tmp_path):
+    recipe, path = quick(augmentation=jd.Augmentation(shift=0.1)), tmp_path / "checkpoint"
+    jd.fit(recipe, digits, checkpoint=path, should_stop=lambda: True)
+    saved, arrays = checkpoint.read(path)
+    del saved["identity"]["recipe"]["augmentation"]["nearest"]
+    checkpoint.write(path, saved, arrays)
+    assert jd.fit(recipe, digits, checkpoint=path).stop_reason == "completed"
+
+
 def test_a_version_1_run_resumes(cli):
     """The folder holds a run that was stopped part of the way. It must never be regenerated."""
     shutil.copytree(FILES / "version-1-run", "run")

@@ -29,10 +29,12 @@ def convolution(draw, x, filters=None, **given):
     options = {"window_strides": draw.pick((1, 1), (1, 1), (2, 2), (1, 3)), "padding": draw.pick("SAME", margins)}
     options |= given
     kernel = draw.array(*sizes, x.shape[-1] // options.get("feature_group_count", 1), filters)
-    if draw.pick(True, False):
-        return lax.conv_general_dilated(x, kernel, dimension_numbers=("NHWC", "HWIO", "NHWC"), **options)
-    y = lax.conv_general_dilated(x.transpose(0, 3, 1, 2), kernel.transpose(3, 2, 0, 1), **options)
-    return (y + draw.array(filters)[None, :, None, None]).transpose(0, 2, 3, 1)
+    usual = "NHWC", "HWIO", "NHWC"
+    specs = draw.pick(usual, usual, ("NCHW", "OIHW", "NCHW"), ("CHWN", "IHWO", "HNWC"), ("HWNC", "OHWI", "CNHW"))
+    x, kernel = jnp.einsum(f"NHWC->{specs[0]}", x), jnp.einsum(f"HWIO->{specs[1]}", kernel)
+    y = lax.conv_general_dilated(x, kernel, dimension_numbers=specs, **options)
+    y += draw.array(filters).reshape([-1 if axis == "C" else 1 for axis in specs[2]])
+    return jnp.einsum(f"{specs[2]}->NHWC", y)
 
 
 def same_shape(draw, x):
