@@ -102,4 +102,6 @@ def test_examples_run(example, capsys, monkeypatch, tmp_path, mnist):
 def test_code_in_the_docs_runs(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(SNIPPETS[page]), {})
-    assert re.search("on 10,000 test images|goes wrong at square1|export reads 7|tuned convolution", capsys.readouterr().out)
+    assert re.search(
+        "on 10,000 test images|goes wrong at square1|export reads 7|tuned convolution", capsys.readouterr().out
+    )
