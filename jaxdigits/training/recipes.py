@@ -80,7 +80,7 @@ _ALL = (
     ),
     _smoothed(
         "cifar10",
-        "Small photographs (CIFAR-10), in minutes",
+        "Small photographs (CIFAR-10)",
         "cifar10",
         get_model("cifar-cnn"),
         optimizer=_muon(0.8, 0.07, 0.1),
