@@ -24,7 +24,7 @@ UNITS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Augmentation:
     """Random changes to images (N, H, W, C), by their largest sizes.
 
@@ -50,11 +50,14 @@ class Augmentation:
     def __post_init__(self) -> None:
         for name, unit in UNITS.items():
             size = getattr(self, name)
-            if not (isinstance(size, Real) and size >= 0 and (size <= 180 if name == "rotate" else size < 1)):
+            if not (isinstance(size, Real) and float(size) >= 0 and (size <= 180 if name == "rotate" else size < 1)):
                 raise SettingError(f"The augmentation's {name} is {unit}, so it cannot be {size!r}.")
         for name in ("mirror", "invert", "nearest"):
             if (switch := getattr(self, name)) not in (True, False):
                 raise SettingError(f"The augmentation's {name} is True or False, not {switch!r}.")
+
+    def __repr__(self) -> str:
+        return f"Augmentation({', '.join(f'{name}={value!r}' for name, value in vars(self).items() if value)})"
 
     def __call__(self, key: Array, images: Array) -> Array:
         """Change float images (N, H, W, C), each in its own way."""

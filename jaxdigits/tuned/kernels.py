@@ -36,7 +36,9 @@ def kernel_rule(equation: JaxprEqn, precision: str) -> Rule:
 
 def _titled(rule: Rule, title: str) -> Rule:
     notes = (f"tuned {title}" + "".join(f": {note}" for note in rule.notes),)
-    return rule._replace(notes=notes, variant=(variant := rule.variant) and (lambda *x: _titled(variant(*x), title)))
+    if (variant := rule.variant) is None:
+        return rule._replace(notes=notes)
+    return rule._replace(notes=notes, variant=lambda pool, exact_zeros: _titled(variant(pool, exact_zeros), title))
 
 
 def _convolution(equation: JaxprEqn, precision: str) -> Rule | str:
@@ -110,7 +112,7 @@ def _kernel_gradient(how: Plan, images: int, specs: Any, precision: str) -> Rule
         maps = x.laid(_axes(inputs, chosen.takes))
         kernel = jnp.zeros_like(maps, shape=(how.down.kernel, how.across.kernel, how.channels, how.filters))
         _, backward = jax.vjp(lambda kernel: convolve(maps, kernel, chosen, precision, False), kernel)
-        return [Laid(*backward(dy.laid(_axes(cotangents, chosen.gives))), _axes(result, (1, 2, 3, 0)))]
+        return [Laid(backward(dy.laid(_axes(cotangents, chosen.gives)))[0], _axes(result, (1, 2, 3, 0)))]
 
     labels = [_batch(axis, images) for axis in (inputs[0], cotangents[0], None)]
     return Rule(run, labels, additive=True, footprint=images * how.footprint, notes=(f"a kernel's gradient, by {how}",))
@@ -153,7 +155,7 @@ def _pool(equation: JaxprEqn, _: str) -> Rule | str:
     def backward(_: Any, dy: Laid, x: Laid) -> list[Laid]:
         order, planes = arranged(x)
         y, pull_back = jax.vjp(lambda maps: max_pool(maps, planes, down, across), x.laid(order))
-        return [Laid(*pull_back(dy.laid(order).reshape(y.shape)), order)]
+        return [Laid(pull_back(dy.laid(order).reshape(y.shape))[0], order)]
 
     halves = name == "reduce_window_max" and all((sizes[a], strides[a], *padding[a]) == (2, 2, 0, 0) for a in spatial)
     run, labels = backward if name == "select_and_scatter_add" else forward, [labels_but(x, spatial) for x in shapes]

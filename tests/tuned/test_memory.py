@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it se
 
 # Each call has a temporary of 100 MB. The memory that the process holds after them shows whether that was kept.
 CALLS = """
-import jax, jaxdigits as jd, mmap, numpy as np
+import jax, jaxdigits as jd, mmap, numpy as np, time
 jax.config.update("jax_platforms", "cpu")
 assert not {keep} or jd.keep_memory()
 call = jax.jit(lambda x: jax.lax.optimization_barrier(x[:, None] * x[None]).sum())
@@ -20,6 +20,7 @@ resident = lambda: int(open("/proc/self/statm").read().split()[1]) * mmap.PAGESI
 before = resident()
 for _ in range(2):
     call(np.ones(5000, np.float32)).item()
+time.sleep(1)  # another thread frees it
 print(resident() - before)
 """
 
