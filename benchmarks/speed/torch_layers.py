@@ -62,5 +62,6 @@ def _module(kind: str, settings: dict, x: torch.Tensor) -> nn.Module:
             return nn.AvgPool2d(settings["size"])
         case "Residual":
             return Residual(*(_sequence(settings[branch], x) for branch in ("layers", "shortcut")))
-    plain = {"ReLU": nn.ReLU, "Flatten": FlattenChannelsLast, "Standardize": Standardize}
-    return (plain | {"GlobalAvgPool": GlobalAvgPool})[kind]()
+        case "GlobalAvgPool":
+            return GlobalAvgPool()
+    return {"ReLU": nn.ReLU, "Flatten": FlattenChannelsLast, "Standardize": Standardize}[kind]()
