@@ -26,6 +26,7 @@ from .nn.activations import Tanh as Tanh
 from .nn.containers import Residual as Residual
 from .nn.containers import Sequential as Sequential
 from .nn.dropout import Dropout as Dropout
+from .nn.edges import Edges as Edges
 from .nn.layer import Layer as Layer
 from .nn.linear import Conv as Conv
 from .nn.linear import Dense as Dense

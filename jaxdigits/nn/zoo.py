@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from jaxdigits.errors import check_choice
-from jaxdigits.nn.activations import ACTIVATIONS, ReLU
+from jaxdigits.nn.activations import ACTIVATIONS, GELU, ReLU
 from jaxdigits.nn.containers import Residual, Sequential
 from jaxdigits.nn.dropout import Dropout
+from jaxdigits.nn.edges import Edges
 from jaxdigits.nn.edits import with_activation, with_classes, with_hidden
 from jaxdigits.nn.layer import Layer, Shape
 from jaxdigits.nn.linear import Conv, Dense
@@ -15,7 +16,7 @@ from jaxdigits.nn.normalization import BatchNorm, GroupNorm, LayerNorm, Standard
 from jaxdigits.nn.pooling import AvgPool, Flatten, GlobalAvgPool, MaxPool
 
 LAYERS = (
-    *(Dense, Conv, MaxPool, AvgPool, GlobalAvgPool, Flatten, Dropout, Sequential, Residual),
+    *(Dense, Conv, Edges, MaxPool, AvgPool, GlobalAvgPool, Flatten, Dropout, Sequential, Residual),
     *(BatchNorm, LayerNorm, GroupNorm, Standardize, *ACTIVATIONS.values()),
 )
 
@@ -26,7 +27,7 @@ class Network(NamedTuple):
     layers: Sequence[Layer]
 
 
-def pooled(conv: Conv) -> list[Layer]:
+def pooled(conv: Conv | Edges) -> list[Layer]:
     return [conv, ReLU(), MaxPool()]
 
 
@@ -64,18 +65,18 @@ NETWORKS = {
         *normalized(16), *residual(16), *residual(32, stride=2), *residual(64, stride=2),
         GlobalAvgPool(), Dense(10),
     ]),
-    "mnist-small": Network("Two small convolutions", (28, 28, 1), [
-        *pooled(Conv(8, 4)), *pooled(Conv(24, 3)),
-        Flatten(), Dense(128), ReLU(), Dense(10),
+    "mnist-small": Network("Edge filters and one convolution", (28, 28, 1), [
+        *pooled(Edges()), *pooled(Conv(32, 4)),
+        Flatten(), Dense(96), GELU(), Dense(10),
     ]),
     "mnist-large": Network("Five convolutions with batch normalisation", (28, 28, 1), [
         *normalized(32, 5, same=False, pool=True), *normalized(48), *normalized(64, pool=True),
         *normalized(96, same=False), *normalized(128, same=False),
         Flatten(), Dense(10),
     ]),
-    "svhn-small": Network("Four convolutions with batch normalisation, on grey", (32, 32, 1), [
-        Standardize(), *normalized(16, 5, same=False, pool=True), *normalized(32, same=False, pool=True),
-        *normalized(96, same=False), *normalized(96, same=False),
+    "svhn-small": Network("Edge filters and three convolutions with batch normalisation, on grey", (32, 32, 1), [
+        Standardize(), *pooled(Edges(size=5)), *normalized(32, same=False, pool=True),
+        Conv(96, bias=False), BatchNorm(), GELU(), Conv(96, bias=False), BatchNorm(), GELU(),
         Flatten(), Dense(10),
     ]),
     "svhn-large": Network("Five convolutions with batch normalisation", (32, 32, 3), [

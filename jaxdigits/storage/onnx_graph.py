@@ -11,6 +11,7 @@ from jaxdigits.errors import InputError
 from jaxdigits.inference.classifier import Classifier
 from jaxdigits.nn.activations import GELU, ReLU, Sigmoid, Tanh
 from jaxdigits.nn.dropout import Dropout
+from jaxdigits.nn.edges import Edges
 from jaxdigits.nn.linear import Conv, Dense
 from jaxdigits.nn.normalization import BatchNorm, GroupNorm, LayerNorm, Standardize
 from jaxdigits.nn.pooling import AvgPool, Flatten, GlobalAvgPool, MaxPool
@@ -90,6 +91,8 @@ def _layer(node: Graph, placed: Node, x: str) -> str:
             (top, bottom), (left, right) = layer.margins(shape)
             kernel = np.transpose(params["kernel"], (3, 2, 0, 1))
             return node("Conv", x, kernel, *bias, pads=(top, left, bottom, right), strides=[layer.stride] * 2)
+        case Edges():
+            return node("Conv", x, layer.kernel(shape[2]).transpose(3, 2, 0, 1))
         case MaxPool() | AvgPool():
             operator = "MaxPool" if isinstance(layer, MaxPool) else "AveragePool"
             return node(operator, x, kernel_shape=[layer.size] * 2, strides=[layer.size] * 2)

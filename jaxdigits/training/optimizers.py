@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import jax
@@ -87,12 +88,9 @@ def orthogonalize(update: Array, rows: int = -1) -> Array:
         gram = x.T @ x if tall else x @ x.T
         trace = jnp.trace(gram) + 1e-20  # divided out first, so that the squares cannot underflow
         size = trace * (jnp.linalg.norm(gram / trace) + 1e-6)
-        identity = jnp.eye(len(gram), dtype=x.dtype)
-
-        def step(_: int, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            gram, product = carry
-            factor = a * identity + b * gram + c * (gram @ gram)
-            return factor @ gram @ factor, product @ factor
-
-        _, product = jax.lax.fori_loop(0, NEWTON_SCHULZ_STEPS, step, (gram / size, identity * jax.lax.rsqrt(size)))
+        identity, gram, factors = jnp.eye(len(gram), dtype=x.dtype), gram / size, []
+        for _ in range(NEWTON_SCHULZ_STEPS):
+            factors.append(factor := a * identity + b * gram + c * (gram @ gram))
+            gram = factor @ gram @ factor
+        product = reduce(jnp.matmul, factors) * jax.lax.rsqrt(size)
         return (x @ product if tall else product @ x).reshape(update.shape)

@@ -13,6 +13,7 @@ from jaxdigits.tuned import blocks
 from jaxdigits.tuned.arguments import Arguments, update_modules
 from jaxdigits.tuned.blocks import Options, describe, evaluate
 from jaxdigits.tuned.layouts import Laid
+from jaxdigits.tuned.shards import evaluate_sharded
 from jaxdigits.tuned.translate import translate
 
 known_platform = jax.make_user_context()  # where the caller knows it, only that platform's path is traced
@@ -79,7 +80,7 @@ def _evaluate(jaxpr: Jaxpr, options: Options) -> list[Any]:
     program = translate(jaxpr, options)  # derivative rules keep the program, so it must not hold the caller's tracers
     program.inputs = tuple(value for value, x in program.constants.items() if isinstance(x, jax.core.Tracer))
     inputs = [Laid.plain(program.constants.pop(value)) for value in program.inputs]
-    return [output.laid() for output in evaluate(program, inputs, options)]
+    return [output.laid() for output in evaluate_sharded(program, inputs, options)]
 
 
 def _applies(jaxpr: Any) -> bool:

@@ -9,11 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
-
 from jaxdigits.tuned.layouts import Laid
 from jaxdigits.tuned.loops import Blocks, Loop
 from jaxdigits.tuned.program import Op, Program, Values
+from jaxdigits.tuned.rows import varies
 
 CACHE_FLOATS = 4_400_000  # with the gradients, a call then stays under the 32 MB that glibc keeps for the next one
 CORE_FLOATS = 1_600_000  # in evaluation, where each core works through blocks of its own
@@ -51,7 +50,7 @@ def describe(program: Program, options: Options) -> tuple[str, ...]:
 
 def stages(program: Program, options: Options) -> list[tuple[list[Op], Loop | None]]:
     """In turn, some operations on the whole batch and a loop."""
-    if not (batch := _batch(program)):
+    if not (batch := batch_dimension(program)):
         return [(program.ops, None)]
     roles = {op: program.role(op, batch[0]) for op in program.ops}
     numbers, looped, stored = _schedule(program, roles)
@@ -104,7 +103,7 @@ def _schedule(program: Program, roles: dict[Op, str]) -> tuple[dict[Op, int], se
     return numbers, looped, stored
 
 
-def _batch(program: Program) -> tuple[int, int] | None:
+def batch_dimension(program: Program) -> tuple[int, int] | None:
     """The dimension that the most kernels map, and its length."""
     votes = Counter(
         (dimension, length)
@@ -114,19 +113,17 @@ def _batch(program: Program) -> tuple[int, int] | None:
         if program.role(op, dimension) == "map"
         for _ in range(1 + (op.name != "dot_general"))
     )
-    if max(votes.values(), default=0) < 2 or jax.sharding.get_abstract_mesh().manual_axes:
+    if max(votes.values(), default=0) < 2 or any(varies(x.aval) for op in program.ops for x in op.equation.outvars):
         return None  # shard_map would sum each block over the devices
     return max(votes, key=lambda each: (votes[each], each[1]))
 
 
 def _blocks(dimension: int, length: int, fitting: float) -> Blocks:
     """For a batch of which the share `fitting` fits the cache: whole vectors, with little padding and few blocks."""
-    mesh = jax.sharding.get_abstract_mesh()
-    devices = max(mesh.size, 1) if mesh.are_all_axes_auto else 1
-    most, share = max(int(fitting * length), MIN_BLOCK), -(-length // devices)
+    most = max(int(fitting * length), MIN_BLOCK)
 
     def cost(size: int) -> float:  # in images; padding also copies the batch
-        return -(-share // size) * (size + most / 8) + share / 10 * (share % size > 0)
+        return -(-length // size) * (size + most / 8) + length / 10 * (length % size > 0)
 
     sizes = range(most - most % VECTOR, most // 3, -VECTOR)
-    return Blocks(dimension, length, share if share <= most else min(sizes, key=cost, default=MIN_BLOCK), devices)
+    return Blocks(dimension, length, length if length <= most else min(sizes, key=cost, default=MIN_BLOCK))

@@ -30,8 +30,7 @@ def convolve(x: Array, kernel: Array, how: Plan, precision: str, exact_zeros: bo
         magnitudes = sparse_matmul(jnp.abs(lax.stop_gradient(x)).sum(how.takes.index(3)), *_window_sums(how))
         outer, grid = (shape[1], how.pool**2), (-1, how.filters) if how.gives == ROWS else (how.filters, -1)
         y = _zeroed(y.reshape(*outer, *grid), magnitudes.reshape(*outer, *np.minimum(grid, 1)))
-    else:
-        y = y.reshape(shape[1], how.pool**2, -1)
+    y = y.reshape(shape[1], how.pool**2, -1)
     return (first_max(y) if how.pool > 1 else y).reshape([shape[axis] for axis in how.gives])
 
 

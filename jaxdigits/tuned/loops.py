@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
-from jax.sharding import PartitionSpec
 
 from jaxdigits.tuned.layouts import Laid
 from jaxdigits.tuned.program import Op, Program, Values
@@ -20,16 +19,15 @@ REAL = -1  # in place of a value's number, for the mask of a block's examples th
 
 
 class Blocks(NamedTuple):
-    """A `dimension` of `length`, cut into blocks of `size`. Each of the `devices` gets equally many."""
+    """A `dimension` of `length`, cut into blocks of `size`."""
 
     dimension: int
     length: int
     size: int
-    devices: int
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return -(-self.length // (self.size * self.devices)) * self.devices
+        return -(-self.length // self.size)
 
     def cut(self, x: Laid, axis: int) -> Laid:
         """With a first axis for the blocks. The last example fills them up, since zeros could lead to NaN."""
@@ -79,13 +77,7 @@ class Loop:
                 cut[value] = blocks.cut(values[value], axis)
         cut[REAL] = Laid(jnp.arange(blocks.count * blocks.size).reshape(-1, blocks.size) < blocks.length, (0,))
         run = self._stored_run if (loss := self._loss()) is None else self._with_gradient(loss)
-        if blocks.devices > 1:  # each device takes whole blocks, since the layout within one cannot be divided
-            shares = jax.tree.map(lambda array: array.reshape(blocks.devices, -1, *array.shape[1:]), cut)
-            spread = PartitionSpec(jax.sharding.get_abstract_mesh().axis_names)
-            sums, kept = jax.vmap(partial(run, shared))(lax.with_sharding_constraint(shares, spread))
-            sums, kept = _total(sums), jax.tree.map(lambda array: lax.collapse(array, 0, 2), kept)
-        else:
-            sums, kept = run(shared, cut)
+        sums, kept = run(shared, cut)
         joined = {value: blocks.join(x, self.axis(value) or 0) for value, x in kept.items() if value in self.whole}
         return values | sums | joined, stacked | kept
 
@@ -110,7 +102,7 @@ class Loop:
         """The backward pass keeps the kernels' outputs and works out the rest again, which beats storing it."""
         if not any(op.rule.footprint for op in self.ops):
             sums, kept = jax.vmap(jax.checkpoint(partial(self._block, shared), prevent_cse=False))(cut)
-            return _total(sums), kept
+            return jax.tree.map(lambda array: array.sum(axis=0, dtype=array.dtype), sums), kept
         block = jax.checkpoint(self._block, prevent_cse=False, policy=only_kept)
         return _scan(partial(block, shared), cut)
 
@@ -176,10 +168,6 @@ def _scan(function: Callable[[Values], tuple[Any, Any]], cut: Values) -> tuple[A
         return jax.tree.map(jnp.add, total, sums), kept
 
     return lax.scan(step, jax.tree.map(jnp.zeros_like, shapes), cut)
-
-
-def _total(stacked: Any) -> Any:
-    return jax.tree.map(lambda array: array.sum(axis=0, dtype=array.dtype), stacked)
 
 
 def _passes_tangents(op: Op) -> bool:

@@ -2,12 +2,14 @@
 
 import ctypes
 import logging
+import mmap
 import platform
 from functools import cache
 
 import jax
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+HUGE_BYTES = 2**31
 
 
 @cache
@@ -29,5 +31,15 @@ def keep_memory() -> bool:
         return False
     # Only the main thread's arena holds blocks above 64 MB. So run on the caller's thread, and make no more arenas.
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    mallopt = ctypes.CDLL(None).mallopt
-    return all(mallopt(*setting) for setting in [(M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)])
+    libc = ctypes.CDLL(None)
+    kept = all(libc.mallopt(*setting) for setting in [(M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)])
+    _use_huge_pages(libc)
+    return kept
+
+
+def _use_huge_pages(libc: ctypes.CDLL) -> None:
+    """Extend the heap by addresses that take no memory until they are used, and then take it in huge pages."""
+    libc.malloc.restype, size = ctypes.c_void_p, ctypes.c_size_t(HUGE_BYTES)
+    if start := libc.malloc(size):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))

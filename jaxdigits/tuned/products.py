@@ -14,7 +14,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxdigits.tuned.rows import barrier
+from jaxdigits.tuned.rows import barrier, varies
 
 SMALL = 8  # the ratio of sizes from which a transposition pays
 PANEL = 16
@@ -25,7 +25,7 @@ type Flips = tuple[bool, bool]  # whether each factor is transposed first
 
 def product(a: Array, b: Array, precision: str, flips: Flips = (False, False)) -> Array:
     """a @ b in float32, from float32 factors rounded to `precision`. Both have the same leading axes."""
-    if jax.sharding.get_abstract_mesh().manual_axes:  # under shard_map, JAX must see which factor varies
+    if varies(jax.typeof(a)) or varies(jax.typeof(b)):  # JAX must see which factor it is
         return _plain(a, b, precision, flips)
     return product_p.bind(a, b, precision=precision, flips=flips)
 

@@ -85,6 +85,11 @@ def kept(x: Array) -> Array:
     return kept_p.bind(x)
 
 
+def varies(aval: Any) -> bool:
+    """Whether a `shard_map` that checks types has this array differ between its devices."""
+    return hasattr(aval, "manual_axis_type") and bool(aval.manual_axis_type.varying)
+
+
 def only_kept(primitive: Primitive, *_: Any, **params: Any) -> bool:
     return primitive is kept_p
 

@@ -27,7 +27,8 @@ SAME_SHAPES = ("add_any", "clamp", "select_n")  # the others broadcast axes of l
 
 def bind(equation: JaxprEqn, *arrays: Any, **changes: Any) -> list[Any]:
     """The equation's outputs for other inputs, and with some parameters changed."""
-    with equation.ctx.manager:
+    mesh = jax.sharding.get_abstract_mesh()  # within a shard, not the one that the equation was traced with
+    with equation.ctx.manager, jax.sharding.use_abstract_mesh(mesh):
         result = equation.primitive.bind(*arrays, **equation.primitive.get_bind_params(equation.params | changes))
     return list(result) if equation.primitive.multiple_results else [result]
 
@@ -78,12 +79,13 @@ def _in_long_rows(function: Callable[..., Array], arrays: Sequence[Array]) -> Ar
     shape = jnp.broadcast_shapes(*map(jnp.shape, arrays))
     if len(shape) < 4 or shape[-1] >= LONG_ROW or min(shape[-2:]) == 1:
         return function(*arrays)
+    if any(jnp.ndim(x) and x.shape[-2:] not in (shape[-2:], (1, 1)) and math.prod(x.shape[:-2]) > 1 for x in arrays):
+        return barrier(function(*arrays))  # or a merged operation that reads it would divide each index
 
     def merged(x: Array) -> Array:
         if x.shape[-2:] in (shape[-2:], (1, 1)):
             return lax.collapse(x, -2)
-        tiled = lax.collapse(jnp.broadcast_to(x, x.shape[:-2] + shape[-2:]), -2)
-        return barrier(tiled) if x.dtype == jnp.float32 and math.prod(x.shape[:-2]) == 1 else tiled
+        return barrier(lax.collapse(jnp.broadcast_to(x, x.shape[:-2] + shape[-2:]), -2))
 
     return function(*(merged(x) if jnp.ndim(x) else x for x in arrays)).reshape(shape)
 

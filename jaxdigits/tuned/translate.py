@@ -175,7 +175,8 @@ def _derivative(equation: JaxprEqn) -> Any:
 
         return jax.jvp(function, [primals[index] for index in moving], tangents)
 
-    return jax.make_jaxpr(differentiate)(avals, [avals[index] for index in moving])
+    with equation.ctx.manager:
+        return jax.make_jaxpr(differentiate)(avals, [avals[index] for index in moving])
 
 
 def _is_relu(equation: JaxprEqn) -> bool:
