@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 import jaxdigits as jd
-from jaxdigits.cli import main
+from jaxdigits.cli import main, process
 from jaxdigits.tuned import blocks
 
 os.environ.setdefault("XLA_FLAGS", "--xla_force_host_platform_device_count=4")
@@ -69,6 +69,7 @@ def model_file(trained, tmp_path_factory):
 def cli(capsys, tmp_path, monkeypatch):
     """Run a command in an empty folder."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(process, "keep_memory", lambda: False)  # too late for this process
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stopped:

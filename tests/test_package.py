@@ -27,6 +27,7 @@ LEVELS = {
     "tuned": 2,
     "foreign": 2,
     "recognition": 2,
+    "compiled": 3,
     "functional": 3,
     "statistics": 4,
     "gradients": 5,

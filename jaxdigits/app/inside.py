@@ -11,6 +11,7 @@ from jaxdigits.gradients.explain import explain
 from jaxdigits.inference import batched
 from jaxdigits.inference.classifier import Classifier
 from jaxdigits.nn.activations import ACTIVATIONS
+from jaxdigits.nn.edges import Edges
 from jaxdigits.nn.linear import Conv, Linear
 
 PATCHES = 16  # along each side of the image
@@ -64,7 +65,9 @@ def _filters(classifier: Classifier) -> dict[str, str] | None:
     """The first layer's kernel, if it looks at the image itself."""
     model = classifier.model
     for node in model.nodes(classifier.params):
-        if isinstance(layer := node.layer, Linear):
+        if isinstance(layer := node.layer, Edges):
+            return {"name": node.name, "picture": _sheet(layer.kernel(1)[:, :, 0])}
+        if isinstance(layer, Linear):
             kernel = node.params["kernel"]
             if not (isinstance(layer, Conv) or math.prod(node.input_shape) == math.prod(model.input_shape)):
                 break

@@ -59,4 +59,4 @@ def _prepare_trainer(device: str | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server ends it
     if hasattr(os, "nice"):
         os.nice(15)
-    process.set_up(device)
+    process.set_up(device, trains=True)

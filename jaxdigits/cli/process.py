@@ -16,10 +16,12 @@ import jax
 from PIL import Image
 
 from jaxdigits.cli.terminal import say
+from jaxdigits.compiled import program_cache
 from jaxdigits.data.archives import as_given
 from jaxdigits.data.downloads import cache_folder
 from jaxdigits.data.pictures import MAX_PIXELS
 from jaxdigits.errors import InputError, check_choice
+from jaxdigits.tuned.memory import keep_memory
 
 INSTALL_HINTS = {
     "cpu": "Unset JAX_PLATFORMS",
@@ -33,7 +35,7 @@ class _Messages(logging.Handler):
         say(as_given(record.getMessage()))
 
 
-def set_up(device: str | None = None) -> str:
+def set_up(device: str | None = None, trains: bool = False) -> str:
     """Prepare the process for a command, and return the name of the device that it will compute on."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     log = logging.getLogger("jaxdigits")
@@ -41,6 +43,8 @@ def set_up(device: str | None = None) -> str:
     log.setLevel(logging.INFO)
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # pictures have their own limit
+    if trains:
+        keep_memory()
     _cache_compilations()
     if device is None:
         return jax.default_backend()
@@ -66,6 +70,8 @@ def _cache_compilations() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if jax.devices() == jax.devices("cpu")[:1]:
+        program_cache.folder = folder
     show = warnings.showwarning
 
     def mend_cache(message: Warning | str, *details: Any, **more: Any) -> None:

@@ -56,7 +56,7 @@ def command(
     options.check_resume(resume, out)
     chosen = {name: given[name] for name in GRID} | {"seeds": seeds or "3", "mode": mode or "auto"}
     _grid(chosen)  # a bad list ends it before data is read
-    device = process.set_up(device)
+    device = process.set_up(device, trains=True)
     if resume:
         job = resumed_job(resume, given, "sweep")
     else:

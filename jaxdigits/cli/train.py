@@ -66,7 +66,7 @@ def command(
         del given[free]  # the rest decide the result
     options.check_resume(resume, out)
     with cluster.joined(coordinator, processes, process_id, device):
-        device = process.set_up(device)
+        device = process.set_up(device, trains=True)
         job = resumed_job(resume, given) if resume else new_job(given)
         job.announce(process.describe_devices(device))
         board = tensorboard or bool(resume and (resume / runs.BOARD).is_dir())

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxdigits.compiled import jit_for, program_cache
 from jaxdigits.functional import apply
 from jaxdigits.nn.model import Model
 from jaxdigits.nn.params import Params
@@ -21,7 +22,12 @@ MAX_THREADS = 8
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
     """(N, classes) in evaluation mode. For one image, the plain path compiles sooner and is as quick."""
-    return in_batches(model, lambda batch: apply(model, params, batch, tuned=len(batch) > 1), images)
+    compiled = program_cache(jit_for(_platform(), _apply, donate=False))
+    return in_batches(model, lambda batch: compiled(len(batch) > 1, model, params, batch), images)
+
+
+def _apply(tuned: bool, model: Model, params: Params, images: Array) -> Array:
+    return apply(model, params, images, tuned=tuned)
 
 
 def stacked_logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
@@ -48,7 +54,7 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
         return np.asarray(function(batch))
 
     starts = range(0, max(len(images), 1), size)
-    if len(starts) == 1 or not _on_cpu():
+    if len(starts) == 1 or _platform() != "cpu":
         return np.concatenate([*map(result, starts)])[: len(images)]
     with ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_THREADS)) as pool:
         return np.concatenate([*pool.map(with_settings(result), starts)])[: len(images)]
@@ -57,12 +63,12 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
 def batch_size(model: Model, count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MAX_CALLS * size), SIZES[-1])
-    return min(size, MAX_ON_CPU) if _on_cpu() else size
+    return min(size, MAX_ON_CPU) if _platform() == "cpu" else size
 
 
-def _on_cpu() -> bool:
+def _platform() -> str:
     device = jax.default_device.value or jax.default_backend()
-    return getattr(device, "platform", device) == "cpu"
+    return getattr(device, "platform", device)
 
 
 def with_settings[**P, Result](function: Callable[P, Result]) -> Callable[P, Result]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from copy import replace
-from functools import cache, partial, wraps
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ import optax
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxdigits.compiled import jit_for, program_cache
 from jaxdigits.data.dataset import Batch
 from jaxdigits.errors import InputError, SettingError
 from jaxdigits.inference import batched
@@ -28,7 +29,6 @@ from jaxdigits.training.optimizers import Optimizer
 from jaxdigits.training.prepare import TrainingData
 from jaxdigits.training.schedule import rate_shares
 from jaxdigits.training.step import Loss, TrainState, init_state, train_step
-from jaxdigits.tuned.accelerate import known_platform
 from jaxdigits.tuned.gathers import take
 
 
@@ -89,7 +89,7 @@ def build(data: TrainingData, seed: int, devices: Devices) -> tuple[Trainer, Tra
     config, loader = step_config(data, devices), data.loader(seed, devices)
     state, key = initial_state(config, data, seed, devices)
     model, rate = replace(data.model, precision=data.recipe.precision), data.recipe.learning_rate or 0.0
-    compiled = jit_for(devices.first.platform, train_steps)
+    compiled = program_cache(jit_for(devices.first.platform, train_steps))
 
     def eval_params(state: TrainState) -> Params:
         params = jax.device_put(devices.local(state.params), may_alias=False)
@@ -151,7 +151,7 @@ def step_config(data: TrainingData, devices: Devices) -> StepConfig:
 def initial_state(config: StepConfig, data: TrainingData, seed: int, devices: Devices) -> tuple[TrainState, np.ndarray]:
     """The state before the first step, and the key of all steps. Keys are drawn on the host, as their raw words."""
     init_key, step_key = np.random.SeedSequence(seed).generate_state(4).reshape(2, 2)
-    compiled = jit_for(devices.first.platform, _initial_state, donate=False)
+    compiled = program_cache(jit_for(devices.first.platform, _initial_state, donate=False))
     return compiled((config, data.recipe.init), data.model, init_key, data.inherited), step_key
 
 
@@ -169,16 +169,3 @@ def _initial_state(static: tuple[StepConfig, str], model: Model, key: Array, inh
 
 def _as_key(words: Array) -> Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
-@cache
-def jit_for(platform: str, function: Callable, donate: bool = True) -> Callable:
-    """`jax.jit` that traces only this platform's path, with the first argument static and the second donated."""
-
-    @wraps(function)
-    def traced(*arguments: Any, **named: Any) -> Any:
-        with known_platform(platform):
-            return function(*arguments, **named)
-
-    options = {"xla_backend_optimization_level": 1} if platform == "cpu" else None  # as fast as 3, compiled sooner
-    return jax.jit(traced, static_argnums=0, donate_argnums=(1,) * donate, compiler_options=options)

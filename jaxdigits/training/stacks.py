@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxdigits.errors import SettingError
+from jaxdigits.compiled import jit_for
 from jaxdigits.inference import batched
 from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.params import Params
@@ -27,7 +28,6 @@ from jaxdigits.training.build import (
     Trainer,
     build,
     initial_state,
-    jit_for,
     step_config,
     train_steps,
 )

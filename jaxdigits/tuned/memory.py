@@ -9,7 +9,7 @@ from functools import cache
 import jax
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
-HUGE_BYTES = 2**31
+HUGE_BYTES = 2**30
 
 
 @cache
@@ -18,6 +18,7 @@ def keep_memory() -> bool:
 
     A compiled call takes all its temporaries in one allocation. Above 32 MB, glibc hands that back to the system
     after every call, and the next one waits for fresh pages. Returns whether it took effect, which needs glibc.
+    The commands that train call it themselves.
 
     >>> jd.keep_memory()  # doctest: +SKIP
     True
