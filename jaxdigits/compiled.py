@@ -21,16 +21,21 @@ from jaxdigits.tuned.accelerate import known_platform
 
 
 @cache
-def jit_for(platform: str, function: Callable, donate: bool = True) -> Callable:
-    """`jax.jit` that traces only this platform's path, with the first argument static and the second donated."""
+def jit_for(platform: str, function: Callable, donate: bool = True, threads: bool = True) -> Callable:
+    """`jax.jit` that traces only this platform's path, with the first argument static and the second donated.
+
+    Without `threads`, a CPU device does not divide its elementwise operations among the cores.
+    """
 
     @wraps(function)
     def traced(*arguments: Any, **named: Any) -> Any:
         with known_platform(platform):
             return function(*arguments, **named)
 
-    options = {"xla_backend_optimization_level": 1} if platform == "cpu" else None  # as fast as 3, compiled sooner
-    return jax.jit(traced, static_argnums=0, donate_argnums=(1,) * donate, compiler_options=options)
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}  # as fast as 3, and compiled sooner
+    options |= {} if threads else {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+    donated = (1,) * donate
+    return jax.jit(traced, static_argnums=0, donate_argnums=donated, compiler_options=options if platform == "cpu" else None)
 
 
 class ProgramCache:

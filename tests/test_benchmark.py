@@ -35,10 +35,11 @@ def test_a_missing_peer_is_reported_and_a_failure_of_ours_ends_the_run(speed, tm
         measure("1 / 0")
 
 
-def test_the_flax_table_ends_with_geometric_means(speed):
+def test_a_table_of_networks_ends_with_geometric_means(speed):
     def row(name, theirs):
         entries = [{"name": "us", "seconds": [1]}, {"name": "them", "seconds": [theirs]}]
-        return {"title": name, "entries": entries, "comparisons": [{"title": "it", "ours": ["us"], "theirs": ["them"]}]}
+        comparison = {"title": "it", "ours": ["us"], "theirs": ["them"]}
+        return {"title": f"Flax: {name}", "draw": 1, "entries": entries, "comparisons": [comparison]}
 
-    lines = speed("report").flax_summary([row("a", 0.5), row("b", 8)]).splitlines()
+    lines = speed("report").network_summary([row("a", 0.5), row("b", 8)]).splitlines()
     assert lines[-3:] == ["| a | 1 s | 0.50x |", "| b | 1 s | 8.00x |", "| Geometric mean |  | 2.00x |"]

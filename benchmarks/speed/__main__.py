@@ -22,6 +22,7 @@ parser.add_argument("--draw", type=int, default=random.randrange(10**6), help="t
 parser.add_argument(
     "--out", type=Path, default=Path(__file__).parents[2] / "docs" / "speed", help="the folder to write"
 )
+parser.add_argument("--quick", action="store_true", help="two contenders in each row, and no files, to steer by")
 options = parser.parse_args()
 if unknown := set(options.rows) - set(NAMES):
     parser.error(f"unknown rows: {', '.join(unknown)}")
@@ -33,10 +34,12 @@ with tempfile.TemporaryDirectory() as folder:
     path = options.out / f"{machine['device']}.json"
     earlier = json.loads(path.read_text("utf-8")) if options.rows and path.exists() else {}
     results = earlier["rows"] if earlier.get("machine") == machine else {}
-    for name, group in rows(Path(folder), machine["bfloat16"], bool(options.svhn), options.draw).items():
+    for name, group in rows(Path(folder), machine["bfloat16"], bool(options.svhn)).items():
         if name in (options.rows or NAMES):
             results[name] = []
             for row in group:
-                results[name].append(measure(row, {"folder": folder, "device": machine["device"]}))
-                print(report.details(results[name][-1]), flush=True)
-            report.write({"machine": machine, "rows": {each: results[each] for each in NAMES if each in results}}, path)
+                found = measure(row.quick() if options.quick else row, {"folder": folder, "device": machine["device"]})
+                results[name].append(found | {"draw": options.draw} if name in report.NETWORKS else found)
+                print(report.details(found), report.summary({"rows": {"": [found]}}), sep="\n", flush=True)
+            if not options.quick:
+                report.write({"machine": machine, "rows": {x: results[x] for x in NAMES if x in results}}, path)

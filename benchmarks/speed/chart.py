@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from report import ratios
 
-LEFT_OUT = ("Step of", "own loop", "one image")
+LEFT_OUT = ("against `fit`",)
 
 results = json.loads((path := Path(sys.argv[1])).read_text("utf-8"))
 shown = [each for each in ratios(results) if not any(words in each.title for words in LEFT_OUT)]

@@ -33,9 +33,9 @@ WORK = 1e10  # multiplications in the forward passes of one timed run
 
 
 def drawn(seed: int) -> tuple[dict[str, jd.Model], list[dict]]:
-    """Five networks by name, and their tasks: one for each range of batch sizes."""
+    """Ten networks by name, and their tasks: two for each range of batch sizes."""
     rng, models, tasks = np.random.default_rng(seed), {}, []
-    for number, batches in enumerate(BATCHES):
+    for number, batches in enumerate(2 * BATCHES):
         models[name := f"drawn-{number}"], words = _draw(rng)
         batch, model = int(rng.integers(*batches)), models[name]
         work = batch * sum(

@@ -20,6 +20,14 @@ from jaxdigits.storage import architecture
 PACKAGES = ("jax", "torch", "keras", "tensorflow", "tensorflow-cpu", "onnxruntime", "numpy")
 
 
+def set_up(task: Task) -> None:
+    """What a user would call first."""
+    if task.keep_memory:
+        jd.keep_memory()
+    if task.per_core:
+        jax.config.update("jax_num_cpu_devices", min(1 << ((os.process_cpu_count() or 1).bit_length() - 1), 8))
+
+
 def recipe(task: Task) -> Timed:
     data = jd.load_data(task.split(), test=task.split("test"))
     return lambda seed: jd.evaluate(jd.fit(jd.get_recipe(task.data), data, seed=seed), data).accuracy
@@ -56,8 +64,6 @@ def manual_loop(task: Task) -> Timed:
 def accelerated(task: Task) -> Timed:
     import peer_flax
 
-    if task.keep_memory:
-        jd.keep_memory()
     return peer_flax.train(task, jd.accelerate)
 
 

@@ -13,8 +13,9 @@ from rows import Contender
 
 HERE = Path(__file__).parent
 ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-# glibc then keeps freed memory, which spares the peers page faults at every step. jaxdigits runs without this.
+# For the peers, what `keep_memory` does for jaxdigits: glibc keeps freed memory, in huge pages.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
+KEEP_MEMORY |= {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Missing(Exception):

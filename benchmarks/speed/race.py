@@ -22,7 +22,8 @@ def measure(row: Row, common: dict) -> dict:
                 entry["missing"] = str(error)
         for turn in range(row.repeats if common["device"] == "cpu" else REPEATS_ON_ACCELERATORS):
             for entry, process in running:
-                if "missing" not in entry and not (turn > 1 and far_behind(entry, entries)):
+                enough = turn > 2 if entry["of"].task.get("compiling") else turn > 1 and far_behind(entry, entries)
+                if "missing" not in entry and not enough:
                     seconds, accuracy = process.time(seed=turn)
                     entry["seconds"].append(seconds / (entry["of"].task["steps"] if row.each else 1))
                     entry["accuracy"] += [accuracy] * (accuracy is not None)

@@ -9,6 +9,8 @@ from operator import truediv
 from pathlib import Path
 from typing import NamedTuple
 
+NETWORKS = {"drawn": "Networks drawn at random, in `fit`", "flax": "Flax networks under `accelerate`"}
+
 
 class Ratio(NamedTuple):
     """The median seconds of the fastest on each side, and the median over the rounds of theirs over ours."""
@@ -21,8 +23,8 @@ class Ratio(NamedTuple):
 
 
 def ratios(results: dict) -> Iterator[Ratio]:
-    """Of all rows but the Flax networks, which have a table of their own."""
-    return (each for name, group in results["rows"].items() if name != "flax" for row in group for each in _ratios(row))
+    """Of all rows but those of `NETWORKS`, which have tables of their own."""
+    return (x for name, group in results["rows"].items() if name not in NETWORKS for row in group for x in _ratios(row))
 
 
 def _ratios(row: dict) -> Iterator[Ratio]:
@@ -68,15 +70,15 @@ def summary(results: dict) -> str:
     return table(["Row", "Fastest peer", "jaxdigits", "Times as fast"], *lines)
 
 
-def flax_summary(rows: list[dict]) -> str:
+def network_summary(rows: list[dict]) -> str:
     found = [[*_ratios(row)] for row in rows]
     lines = [
-        [row["title"].removeprefix("Flax: "), duration(each[0].ours), *(f"{ratio.gain:.2f}x" for ratio in each)]
+        [row["title"].partition(": ")[2], duration(each[0].ours), *(f"{ratio.gain:.2f}x" for ratio in each)]
         for row, each in zip(rows, found, strict=True)
     ]
     means = [f"{statistics.geometric_mean(x.gain for x in column):.2f}x" for column in zip(*found, strict=True)]
     header = ["Network", "Step", *(f"Against {ratio.title.replace('Plain', 'plain')}" for ratio in found[0])]
-    return "## Flax networks under `accelerate`\n\n" + table(header, *lines, ["Geometric mean", "", *means])
+    return f"With `--draw {rows[0]['draw']}`.\n\n" + table(header, *lines, ["Geometric mean", "", *means])
 
 
 def write(results: dict, path: Path) -> None:
@@ -88,7 +90,7 @@ def write(results: dict, path: Path) -> None:
         "`python benchmarks/speed` writes this page. [Benchmarks](../benchmarks.md) has the method.\n",
         f"{machine['hardware']}; {', '.join(map(' '.join, machine['versions'].items()))}.\n",
         summary(results),
-        *([flax_summary(results["rows"]["flax"])] if "flax" in results["rows"] else []),
+        *(f"## {NETWORKS[x]}\n\n{network_summary(group)}" for x, group in results["rows"].items() if x in NETWORKS),
         "## Every contender\n",
         *(details(row) for group in results["rows"].values() for row in group),
     ]

@@ -1,15 +1,15 @@
 """The benchmark's rows: who runs what, and which ratios are published."""
 
 import json
-from copy import replace
 from pathlib import Path
 from typing import NamedTuple
 
-NAMES = ("mnist", "process", "svhn", "steps", "mlp", "drawn", "flax", "predict", "start")
-STEPS = {"lenet": 160, "svhn-cnn": 20, "face-cnn": 50}
+STEPS = {"lenet": 100, "svhn-cnn": 16, "face-cnn": 40, "resnet": 20}
+NAMES = ("mnist", "process", "svhn", *STEPS, "mlp", "predict", "start", "drawn", "flax")
 FLAX_STEPS = {"tutorial": 20, "resnet": 5, "vgg": 2}
 FEWER = 10  # one call for each step has no set-up to spread, so slow contenders of that kind take fewer steps
 FIT, LOOP, LOW = "jaxdigits", "jaxdigits, own loop", "jaxdigits, bfloat16"
+DEFAULT, CORES = "jaxdigits, default allocator", "jaxdigits, a device for each core"
 
 
 class Contender(NamedTuple):
@@ -42,8 +42,16 @@ class Row(NamedTuple):
     each: bool = False
     repeats: int = 7
 
+    def quick(self) -> Row:
+        """With one contender on each side of the first comparison: the first, which is PyTorch if that takes part."""
+        if not self.comparisons:
+            return self
+        names = self.comparisons[0].ours[0], self.comparisons[0].theirs[0]
+        contenders = [each for each in self.contenders if each.name in names]
+        return self._replace(contenders=contenders, comparisons=self.comparisons[:1])
 
-def rows(folder: Path, bfloat16: bool, real_svhn: bool, draw: int) -> dict[str, list[Row]]:
+
+def rows(folder: Path, bfloat16: bool, real_svhn: bool) -> dict[str, list[Row]]:
     precisions, drawn = ["float32", *["bfloat16"] * bfloat16], json.loads((folder / "drawn.json").read_text("utf-8"))
     named = [{"title": f"`{name}`; batch 128", "model": name, "steps": steps} for name, steps in FLAX_STEPS.items()]
     record = {"model": "record", "data": "mnist", "method": "record", "batch": 256, "steps": 235, "scored": True}
@@ -51,10 +59,10 @@ def rows(folder: Path, bfloat16: bool, real_svhn: bool, draw: int) -> dict[str, 
         "mnist": [_mnist(record, precisions)],
         "process": [_process(record | {"precision": precisions[-1]})],
         "svhn": [_svhn(precisions[-1], real_svhn)],
-        "steps": [_steps(name, precisions) for name in STEPS],
+        **{name: [_steps(name, precisions)] for name in STEPS},
         "mlp": [_mini_batch(), _full_batch()],
-        "drawn": [_drawn(draw, **each) for each in drawn],
-        "flax": [_flax(**each) for each in [*named, *(x | {"steps": -(-x["steps"] // 4)} for x in drawn)]],
+        "drawn": [_drawn(**each) for each in drawn],
+        "flax": [_flax(**each) for each in [*named, *(x | {"steps": -(-x["steps"] // 4)} for x in drawn[:5])]],
         "predict": [_predict("10,000 images", 10_000, 1, precisions), _predict("one image", 1, 500, ["float32"])],
         "start": [_start()],
     }
@@ -109,13 +117,15 @@ def _svhn(precision: str, real: bool) -> Row:
 def _steps(name: str, precisions: list[str]) -> Row:
     task = {"model": name, "steps": STEPS[name]}
     ours = [Contender(FIT, "ours.fit", task), Contender(LOOP, "ours.own_loop", task)]
+    ours += [Contender(DEFAULT, "ours.fit", task | {"keep_memory": False})]
+    ours += [Contender(CORES, "ours.fit", task | {"per_core": True})]
     ours += [Contender(LOW, "ours.fit", task | {"precision": kind}) for kind in precisions[1:]]
     manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task | {"steps": STEPS[name] // FEWER})
     peers = _peers(task, precisions)
     ratios = [
         Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32")),
-        Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers)),
-        Comparison(f"`{name}` step, own loop against `fit`", [LOOP], [FIT]),
+        *[Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers))] * (len(precisions) > 1),
+        *(Comparison(f"`{name}` step,{x.partition(',')[2]}, against `fit`", [x], [FIT]) for x in (LOOP, DEFAULT, CORES)),
     ]
     return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, each=True)
 
@@ -134,10 +144,9 @@ def _full_batch() -> Row:
     return _against("`mlp`, a full-batch step", Contender(FIT, "ours.fit", task), [peer], each=True)
 
 
-def _drawn(draw: int, title: str, **task: int) -> Row:
+def _drawn(title: str, **task: int) -> Row:
     peers, ours = _torch(task, ["float32"]), Contender(FIT, "ours.fit", task)
-    row = _against(f"Step of {title}", ours, peers, each=True)
-    return replace(row, title=f"{row.title} (`--draw {draw}`)")
+    return Row(f"Drawn: {title}", [ours, *peers], [Comparison("PyTorch", [FIT], _names(peers))], each=True)
 
 
 def _flax(title: str, **task: int | str) -> Row:
@@ -154,9 +163,9 @@ def _flax(title: str, **task: int | str) -> Row:
     ]
     torch = _torch(default, ["float32"])
     ratios = [
-        Comparison("Plain Flax", [ours[0].name], [flax[0].name]),
         Comparison("PyTorch", [ours[0].name], _names(torch)),
         Comparison("PyTorch, both keeping memory", [ours[1].name], _names(kept)),
+        Comparison("Plain Flax", [ours[0].name], [flax[0].name]),
         Comparison("Plain Flax, compiling", [ours[2].name], [flax[1].name]),
     ]
     return Row(f"Flax: {title}", [*ours, *flax, *torch, *kept], ratios, each=True)
@@ -165,7 +174,7 @@ def _flax(title: str, **task: int | str) -> Row:
 def _predict(what: str, batch: int, steps: int, precisions: list[str]) -> Row:
     task, title = {"model": "lenet", "data": "mnist", "batch": batch, "steps": steps}, f"`lenet` predicts {what}"
     ours = [
-        Contender(name, "ours.predict", task | {"precision": x})
+        Contender(name, "ours.predict", task | {"precision": x, "keep_memory": False})
         for name, x in zip((FIT, LOW), precisions, strict=False)
     ]
     peers = [*_torch(task, precisions, "predict"), Contender("ONNX Runtime, float32", "peer_onnx.predict", task)]

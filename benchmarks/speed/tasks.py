@@ -16,7 +16,7 @@ SCORING_BATCH = 250
 class Task:
     """`method` is "sgd" or "adam" at a constant rate, or one of the peers' recipes, "record" and "muon".
 
-    With `keep_memory`, a peer or an accelerated function keeps the memory that it frees.
+    With `keep_memory`, the process keeps the memory that it frees. With `per_core`, JAX has a device for each core.
     """
 
     folder: str = ""
@@ -31,7 +31,7 @@ class Task:
     compiled: bool = False
     compiling: bool = False
     keep_memory: bool = True
-    gradients: str = "auto"
+    per_core: bool = False
     svhn: str | None = None
     draw: int = 0
 

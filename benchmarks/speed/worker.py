@@ -14,7 +14,9 @@ from tasks import Task
 answers = os.fdopen(os.dup(1), "w", buffering=1)
 os.dup2(2, 1)  # whatever a library prints is no answer
 module, name = sys.argv[1].split(".")
-run = getattr(importlib.import_module(module), name)(Task(**json.loads(sys.argv[2])))
+contender, task = importlib.import_module(module), Task(**json.loads(sys.argv[2]))
+getattr(contender, "set_up", lambda _: None)(task)
+run = getattr(contender, name)(task)
 if isinstance(run, dict):
     print(json.dumps(run), file=answers)
 elif sys.argv[3:]:

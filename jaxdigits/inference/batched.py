@@ -21,13 +21,13 @@ MAX_THREADS = 8
 
 
 def logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
-    """(N, classes) in evaluation mode. For one image, the plain path compiles sooner and is as quick."""
+    """(N, classes) in evaluation mode."""
     compiled = program_cache(jit_for(_platform(), _apply, donate=False))
-    return in_batches(model, lambda batch: compiled(len(batch) > 1, model, params, batch), images)
+    return in_batches(model, partial(compiled, None, model, params), images)
 
 
-def _apply(tuned: bool, model: Model, params: Params, images: Array) -> Array:
-    return apply(model, params, images, tuned=tuned)
+def _apply(_: None, model: Model, params: Params, images: Array) -> Array:
+    return apply(model, params, images)
 
 
 def stacked_logits(model: Model, params: Params, images: np.ndarray) -> np.ndarray:
@@ -54,7 +54,9 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
         return np.asarray(function(batch))
 
     starts = range(0, max(len(images), 1), size)
-    if len(starts) == 1 or _platform() != "cpu":
+    if len(starts) == 1:
+        return result(0)[: len(images)].copy()
+    if _platform() != "cpu":
         return np.concatenate([*map(result, starts)])[: len(images)]
     with ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_THREADS)) as pool:
         return np.concatenate([*pool.map(with_settings(result), starts)])[: len(images)]
@@ -63,7 +65,7 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
 def batch_size(model: Model, count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MAX_CALLS * size), SIZES[-1])
-    return min(size, MAX_ON_CPU) if _platform() == "cpu" else size
+    return MAX_ON_CPU if size > MAX_ON_CPU and _platform() == "cpu" else size
 
 
 def _platform() -> str:

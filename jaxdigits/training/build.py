@@ -89,7 +89,7 @@ def build(data: TrainingData, seed: int, devices: Devices) -> tuple[Trainer, Tra
     config, loader = step_config(data, devices), data.loader(seed, devices)
     state, key = initial_state(config, data, seed, devices)
     model, rate = replace(data.model, precision=data.recipe.precision), data.recipe.learning_rate or 0.0
-    compiled = program_cache(jit_for(devices.first.platform, train_steps))
+    compiled = program_cache(devices.jit(train_steps))
 
     def eval_params(state: TrainState) -> Params:
         params = jax.device_put(devices.local(state.params), may_alias=False)

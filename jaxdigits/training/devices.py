@@ -1,12 +1,14 @@
 """The mesh of devices that a run trains on, in one process or in several."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from jaxdigits.compiled import jit_for
 from jaxdigits.data.aligned import aligned
 from jaxdigits.errors import SettingError
 
@@ -31,6 +33,12 @@ class Devices:
         """The bytes of images that may stay on a device."""
         limit = self.first.platform != "cpu" and (self.first.memory_stats() or {}).get("bytes_limit")
         return limit // 4 if limit else CPU_CAPACITY
+
+    def jit(self, function: Callable) -> Callable:
+        """`jit_for` these devices. With one for each core, each runs its operations alone."""
+        if self.mesh and len(self.mesh.local_devices) >= (os.process_cpu_count() or 1):
+            return jit_for(self.first.platform, function, threads=False)
+        return jit_for(self.first.platform, function)
 
     def replicate(self, tree: Any, copy: bool = False) -> Any:
         """The tree on every device. With `copy` it shares no memory with the original, so either may be donated."""

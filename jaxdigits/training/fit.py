@@ -79,7 +79,7 @@ def fit(
     An optax `optimizer` replaces the recipe's, with its rate and schedule; `loss` is as in `train_step`.
     `start` is a classifier to fine-tune. Arrays and batches take `validation` and `class_names`. An epoch is one pass
     over the data, or `steps_per_epoch` batches. `exclude` (N,) masks images of a `Dataset`. The file `checkpoint`
-    is written as the run goes, and resumed if it exists. The callbacks run about twice a second.
+    is written as the run goes, and resumed if it exists. The callbacks run about once a second.
 
     >>> jd.fit(jd.get_recipe("mlp", epochs=3), (images, labels))
     Run('mlp', seed=0, completed after 3 steps)

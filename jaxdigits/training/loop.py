@@ -26,7 +26,7 @@ from jaxdigits.training.loaders import MAX_STEPS
 from jaxdigits.training.schedule import SCHEDULES
 from jaxdigits.training.step import TrainState
 
-SECONDS_PER_CALL = 0.5  # how long a stop request may wait; the result does not depend on it
+SECONDS_PER_CALL = 1.0  # a stop request may wait so long, and each call may pay for fresh memory
 
 type StopReason = Literal[
     "completed", "stopped_early", "target_reached", "target_missed", "interrupted", "non_finite_loss", "data_ended"

@@ -15,7 +15,6 @@ import numpy as np
 from jax import Array
 
 from jaxdigits.errors import SettingError
-from jaxdigits.compiled import jit_for
 from jaxdigits.inference import batched
 from jaxdigits.nn.model import Model, count_params
 from jaxdigits.nn.params import Params
@@ -142,7 +141,7 @@ def _build_stack(
         each = _stacked([update_statistics(data.model, member, sample, frozen=config.frozen) for member in members])
         return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), each)
 
-    compiled = jit_for(devices.first.platform, _train_stack)
+    compiled = devices.jit(_train_stack)
     steps = partial(compiled, config, models=models, keys=devices.replicate(keys), rates=rates)
     trainer = Trainer(steps, eval_params, partial(batched.stacked_logits, data.model), loader, data)
     return trainer, devices.replicate(state, copy=True)

@@ -44,13 +44,19 @@ _zeroed.defjvp(lambda primals, tangents: (_zeroed(*primals), tangents[0]))
 
 def convolve_one(x: Array, kernel: Array, how: Plan) -> Array:
     """For one image (1, H, W, C), where Winograd's transform of the kernel does not pay: a product with all patches."""
-    for place, axis in ((2, how.across), (1, how.down)):
-        reach = axis.stride * (axis.outputs - 1) + 1
-        after = reach + axis.kernel - 2 - axis.margin - axis.dilation * (axis.inputs - 1)
-        padding = [(axis.margin, after, axis.dilation - 1) if each == place else (0, 0, 0) for each in range(4)]
-        x = barrier(lax.pad(x, np.float32(0), padding))
-        x = jnp.concatenate([lax.slice_in_dim(x, i, i + reach, axis.stride, place) for i in range(axis.kernel)], -1)
-    return (barrier(x).reshape(-1, x.shape[-1]) @ kernel.reshape(-1, how.filters)).reshape(*x.shape[:3], -1)
+    down, across = axes = how.down, how.across
+    sides = [axis.stride * (axis.outputs - 1) + axis.kernel for axis in axes]
+    padding = [
+        (axis.margin, side - axis.margin - 1 - axis.dilation * (axis.inputs - 1), axis.dilation - 1)
+        for axis, side in zip(axes, sides, strict=True)
+    ]
+    x = barrier(lax.pad(x[0], np.float32(0), [*padding, (0, 0, 0)])).ravel()
+    top, left, row = np.indices((down.outputs, across.outputs, down.kernel)).reshape(3, -1, 1)
+    starts = ((top * down.stride + row) * sides[1] + left * across.stride) * how.channels  # of each row of a patch
+    numbers = lax.GatherDimensionNumbers((1,), (), (0,))
+    patches = lax.gather(x, starts.astype(np.int32), numbers, [across.kernel * how.channels], mode="promise_in_bounds")
+    y = barrier(patches).reshape(down.outputs * across.outputs, -1) @ kernel.reshape(-1, how.filters)
+    return y.reshape(1, down.outputs, across.outputs, how.filters)
 
 
 def _patches(x: Array, kernel: Array, how: Plan, precision: str) -> Array:

@@ -11,7 +11,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxdigits.tuned.convolution import convolve, convolve_one
 from jaxdigits.tuned.layouts import Laid, Shape
-from jaxdigits.tuned.plans import FEW_CHANNELS, Axis, Plan, plan
+from jaxdigits.tuned.plans import Axis, Plan, plan
 from jaxdigits.tuned.pooling import max_pool, sum_pool
 from jaxdigits.tuned.products import product
 from jaxdigits.tuned.program import Labels, Rule
@@ -66,7 +66,7 @@ def _convolution(equation: JaxprEqn, precision: str) -> Rule | str:
     how = plan(down, across, x[1], kernel[0], pool=1)
     if gradient:
         return _kernel_gradient(how, x[0], specs, precision)
-    if x[0] == 1 and x[1] > FEW_CHANNELS:
+    if x[0] == 1:
         return _single(how, specs)
 
     def variant(pool: int, exact_zeros: bool) -> Rule:

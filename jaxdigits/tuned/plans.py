@@ -13,6 +13,7 @@ from jaxdigits.tuned.products import PANEL, efficiency
 # Orders of the axes of (N, H, W, C). Few channels fill no vector, so planes have the batch innermost.
 ROWS, PLANES = (1, 2, 0, 3), (1, 3, 2, 0)
 FEW_CHANNELS, NARROW = 4, 31  # the most channels for patches, and the most filters for which these give planes
+COPY = 8  # of a value in the cache, in multiplications
 POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])  # more interpolation points would cost float32 accuracy
 
 
@@ -79,10 +80,14 @@ class Plan(NamedTuple):
         return method + ", with the max pool after it" * (self.pool > 1)
 
     def for_images(self, images: int) -> Plan:
-        """In the faster layout. A product's width is that of the channels in rows, and of all tiles in planes."""
+        """In the faster layout. A product's width is that of the channels in rows, and of all tiles in planes.
+
+        In planes the maps are the right factor, which the library copies first. That counts with few channels.
+        """
         tiles = self.down.tiles * self.across.tiles * images
         rows = 1 / efficiency(self.channels) + 1 / efficiency(self.filters)
-        planes = 2 / efficiency(tiles) + (images < 32) + 0.1  # with few images, its rows are short too
+        planes = (2 + COPY / self.channels + COPY / self.filters) / efficiency(tiles)
+        planes += (images < 32) + 0.1  # with few images, its rows are short too
         return self._replace(rows=self.winograd and self.channels >= PANEL and rows < planes)
 
     @property
