@@ -34,8 +34,8 @@ def jit_for(platform: str, function: Callable, donate: bool = True, threads: boo
 
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}  # as fast as 3, and compiled sooner
     options |= {} if threads else {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
-    donated = (1,) * donate
-    return jax.jit(traced, static_argnums=0, donate_argnums=donated, compiler_options=options if platform == "cpu" else None)
+    options = options if platform == "cpu" else {}
+    return jax.jit(traced, static_argnums=0, donate_argnums=(1,) * donate, compiler_options=options)
 
 
 class ProgramCache:

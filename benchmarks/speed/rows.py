@@ -125,7 +125,10 @@ def _steps(name: str, precisions: list[str]) -> Row:
     ratios = [
         Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32")),
         *[Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers))] * (len(precisions) > 1),
-        *(Comparison(f"`{name}` step,{x.partition(',')[2]}, against `fit`", [x], [FIT]) for x in (LOOP, DEFAULT, CORES)),
+        *(
+            Comparison(f"`{name}` step,{x.partition(',')[2]}, against `fit`", [x], [FIT])
+            for x in (LOOP, DEFAULT, CORES)
+        ),
     ]
     return Row(f"One step of `{name}` at batch 128", [*ours, manual, *peers], ratios, each=True)
 

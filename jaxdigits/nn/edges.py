@@ -8,6 +8,7 @@ from jaxdigits.nn.linear import Conv
 from jaxdigits.nn.params import Weights
 
 SPREAD = 0.75  # the Gaussian's standard deviation, in pixels
+MAX_KERNEL = 1_000_000
 
 
 class Edges(Layer):
@@ -38,6 +39,8 @@ class Edges(Layer):
         check_sizes(directions=self.directions, size=self.size)
         if self.size < 2:
             raise ValueError("a slope needs a size of 2 or more")
+        if (self.size * shape[2]) ** 2 * self.directions > MAX_KERNEL:
+            raise ValueError(f"its kernel would have more than {MAX_KERNEL:,} values")
         return self.convolution(shape[2]).output_shape(shape)
 
     def forward(self, params: Weights, x: Array, key: Array | None) -> Array:

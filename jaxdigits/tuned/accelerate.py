@@ -11,7 +11,7 @@ from jax.extend.core import Jaxpr, jaxpr_as_fun
 from jaxdigits.errors import InputError
 from jaxdigits.tuned import blocks
 from jaxdigits.tuned.arguments import Arguments, update_modules
-from jaxdigits.tuned.blocks import Options, describe, evaluate
+from jaxdigits.tuned.blocks import Options, describe
 from jaxdigits.tuned.layouts import Laid
 from jaxdigits.tuned.shards import evaluate_sharded
 from jaxdigits.tuned.translate import translate

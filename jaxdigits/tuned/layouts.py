@@ -44,6 +44,19 @@ class Laid:
             return self
         return Laid(jnp.broadcast_to(self.array, self.permuted(shape)), self.order)
 
+    def filled(self, axis: int, length: int) -> Laid:
+        """With the last entry along an axis repeated up to `length`. Zeros could lead to NaN."""
+        place, present = self.order.index(axis), self.shape[axis]
+        if present == length:
+            return self
+        last = lax.slice_in_dim(self.array, present - 1, present, axis=place)
+        return Laid(jnp.concatenate([self.array, jnp.repeat(last, length - present, place)], place), self.order)
+
+    def masked(self, axis: int, real: Laid) -> Laid:
+        """With zeros along an axis wherever the vector `real` is false."""
+        mask = lax.broadcast_in_dim(real.array, self.array.shape, [self.order.index(axis)])
+        return Laid(lax.select(mask, self.array, lax.full_like(self.array, 0)), self.order)
+
     def laid(self, order: Sequence[int] | None = None, fused: bool = False) -> Array:
         """The array with its axes in that order, by default the usual one. Unless `fused`, in a pass of its own."""
         if (order := tuple(sorted(self.order) if order is None else order)) == self.order:

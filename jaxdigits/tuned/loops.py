@@ -30,11 +30,8 @@ class Blocks(NamedTuple):
         return -(-self.length // self.size)
 
     def cut(self, x: Laid, axis: int) -> Laid:
-        """With a first axis for the blocks. The last example fills them up, since zeros could lead to NaN."""
-        place, array = x.order.index(axis), x.array
-        if missing := self.count * self.size - self.length:
-            last = lax.slice_in_dim(array, self.length - 1, self.length, axis=place)
-            array = jnp.concatenate([array, jnp.repeat(last, missing, place)], place)
+        """With a first axis for the blocks. The last example fills them up."""
+        place, array = x.order.index(axis), x.filled(axis, self.count * self.size).array
         array = array.reshape(*array.shape[:place], self.count, self.size, *array.shape[place + 1 :])
         return Laid(jnp.moveaxis(array, place, 0), x.order)
 
@@ -64,8 +61,7 @@ class Loop:
 
     def axis(self, value: int) -> int | None:
         """The one along the batch."""
-        dimensions = self.program.dimensions[value]
-        return dimensions.index(self.blocks.dimension) if self.blocks.dimension in dimensions else None
+        return self.program.axis(value, self.blocks.dimension)
 
     def run(self, values: Values, stacked: Values) -> tuple[Values, Values]:
         """The whole `values` and the `stacked` ones, each with what this loop adds."""
@@ -95,8 +91,7 @@ class Loop:
     def _without_padding(self, x: Laid, value: int, real: Laid) -> Laid:
         if self.blocks.count * self.blocks.size == self.blocks.length or (axis := self.axis(value)) is None:
             return x
-        mask = lax.broadcast_in_dim(real.array, x.array.shape, [x.order.index(axis)])
-        return Laid(lax.select(mask, x.array, lax.full_like(x.array, 0)), x.order)
+        return x.masked(axis, real)
 
     def _stored_run(self, shared: Values, cut: Values) -> tuple[Values, Values]:
         """The backward pass keeps the kernels' outputs and works out the rest again, which beats storing it."""

@@ -92,6 +92,10 @@ class Program:
             return "none"
         return "map" if written == len(op.outputs) else "sum" if op.rule.additive and not written else "mix"
 
+    def axis(self, value: int, dimension: int) -> int | None:
+        """A value's axis along a dimension, if it has one."""
+        return self.dimensions[value].index(dimension) if dimension in self.dimensions[value] else None
+
     def shape(self, value: int, lengths: Mapping[int, int]) -> Shape:
         """A value's shape, where some dimensions have other `lengths`."""
         shape = self.shapes[value]

@@ -17,6 +17,7 @@ from PIL import Image
 import jaxdigits as jd
 
 QUICK = ("train", "--model", "mlp", "--epochs", "0.5")
+EXPLAIN = ("-m", "jaxdigits", "explain", "--model", "mlp")
 
 
 def script(*arguments, **options):
@@ -25,17 +26,32 @@ def script(*arguments, **options):
 
 def test_train_prints_a_working_infer_command_and_mends_its_cache(tmp_path, mnist):
     write_pictures(tmp_path, {"IMAGE.png": mnist.test.images[0]})
-    options = {"cwd": tmp_path, "check": True, "env": os.environ | {"JAXDIGITS_CACHE": str(tmp_path / "cache")}}
+    environment = os.environ | {"JAXDIGITS_CACHE": str(tmp_path / "cache"), "XLA_FLAGS": ""}
+    options = {"cwd": tmp_path, "check": True, "env": environment}
     trained = script(ROOT / "train.py", *QUICK[1:], "--out", "my run", **options)
     *words, _ = shlex.split(trained.stdout.splitlines()[-1].removeprefix("Try it: python "), posix=True)
     assert script(ROOT / words[0], *words[1:], "IMAGE.png", **options).stdout.startswith("IMAGE.png: 7 (")
 
-    entries = list((tmp_path / "cache").rglob("*-cache"))
-    for entry in entries:
-        entry.write_bytes(b"cut")
-    assert script(ROOT / words[0], *words[1:], "IMAGE.png", **options).stderr.count("\n") == 1  # names the model
-    assert entries
-    assert not any(entry.exists() and entry.read_bytes() == b"cut" for entry in entries)
+    for command, pattern in [((ROOT / words[0], *words[1:], "IMAGE.png"), "*-program"), (EXPLAIN, "*-cache")]:
+        intact = script(*command, **options)
+        damaged = {entry: entry.read_bytes()[:-9] for entry in (tmp_path / "cache").rglob(pattern)}
+        for entry, content in damaged.items():
+            entry.write_bytes(content)
+        again = script(*command, **options)
+        assert (again.stdout, again.stderr) == (intact.stdout, intact.stderr)
+        assert any(not entry.exists() or entry.read_bytes() != content for entry, content in damaged.items())
+
+
+def test_a_saved_program_is_not_compiled_again_and_serves_only_its_own_settings(tmp_path):
+    environment = os.environ | {"JAXDIGITS_CACHE": str(tmp_path), "XLA_FLAGS": "", "JAX_LOG_COMPILES": "1"}
+
+    def train(name, *more):
+        said = script(ROOT / "train.py", *QUICK[1:], "--out", tmp_path / name, *more, env=environment, check=True)
+        return "train_steps" in said.stderr, jd.load(tmp_path / name).params["dense1"]["kernel"].tobytes()
+
+    first, second, other = train("first"), train("second"), train("other", "--activation", "tanh")
+    assert (first[0], second[0], other[0]) == (True, False, True)
+    assert first[1] == second[1] != other[1]
 
 
 def test_train_as_json_writes_its_own_folder_and_never_overwrites(cli):

@@ -46,6 +46,7 @@ def batch(request):
 @example(jd.Model((11, 12, 5), [jd.Conv(7, 9, "same"), jd.MaxPool(), jd.Conv(3, 1), jd.MaxPool(5), *HEAD]), 1)
 @example(jd.Model((6, 6, 3), [jd.Conv(6, bias=False), jd.MaxPool(), jd.BatchNorm(), jd.ReLU(), *HEAD]), 3)
 @example(NESTED, 3)
+@example(jd.Model((9, 8, 2), [jd.Edges(4), jd.ReLU(), jd.MaxPool(), jd.Conv(3, 2), *HEAD]), 3)
 def test_values_and_gradients_match(model, count):
     arguments = model, jd.init(model, KEY), *random_batch(model, count)
     assert worst_error(*both(lambda loss, *rest: jax.value_and_grad(loss, argnums=(1, 2))(*rest), *arguments)) < 1e-4
