@@ -16,6 +16,7 @@ from typing import Any
 import jax
 from jax._src.config import enable_compilation_cache
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
+from jaxlib.xla_client import get_topology_for_devices
 
 from jaxdigits.tuned.accelerate import known_platform
 
@@ -64,7 +65,8 @@ class ProgramCache:
 
     def _find(self, key: str, make: Callable[[], jax.stages.Compiled]) -> Callable:
         assert self.folder
-        settings = jax.config.values, os.environ.get("XLA_FLAGS"), os.process_cpu_count()
+        processor = get_topology_for_devices(jax.devices()).fingerprint(), os.process_cpu_count()
+        settings = jax.config.values, os.environ.get("XLA_FLAGS"), processor
         path = self.folder / f"{hashlib.sha256(repr((key, settings, _code())).encode()).hexdigest()}-program"
         with suppress(Exception):  # whatever is wrong with the file, it is replaced
             return deserialize_and_load(*pickle.loads(zlib.decompress(path.read_bytes())))

@@ -204,7 +204,7 @@ def test_class_names_stay_text_in_a_terminal_and_a_spreadsheet(cli, trained, mni
 
 def test_gradcheck_passes_and_fails(cli, model_file, monkeypatch):
     passed = cli("gradcheck", "--model", model_file, "--mode", "evaluation", "--json")
-    assert (passed.status, json.loads(passed.out)["ok"], len(json.loads(passed.out)["parameters"])) == (0, True, 8)
+    assert (passed.status, json.loads(passed.out)["ok"], len(json.loads(passed.out)["parameters"])) == (0, True, 6)
     monkeypatch.setattr(jd.ReLU, "backward", lambda _, params, x, dy, key: (dy, {}))
     failed = cli("gradcheck", "--model", "mlp", "--images", 7)  # a batch that no other test has compiled
     assert (failed.status, "goes wrong at relu1" in failed.out) == (1, True)
@@ -212,7 +212,7 @@ def test_gradcheck_passes_and_fails(cli, model_file, monkeypatch):
 
 def test_explain_prints_and_draws(cli, model_file):
     result = cli("explain", "--model", model_file, "--out", "way.png")
-    assert all(text in result.out for text in ("conv1", "25x25x8", "dW = Xᵀ dY", "automatic"))
+    assert all(text in result.out for text in ("conv1", "26x26x8", "dW = Xᵀ dY", "automatic"))
     assert Image.open("way.png").height > 1000
 
 

@@ -40,7 +40,7 @@ def test_the_devices_exchange_the_gradient_once(mesh):
     assert re.findall(r" (all-\w+|collective-\w+)\(", text) == ["all-reduce"]
 
 
-@pytest.mark.parametrize("mix", [lambda y: y, lambda y: y[::-1], lambda y: y - y.max(0)[None], jax.nn.softplus])
+@pytest.mark.parametrize("mix", [lambda y: y, lambda y: y[::-1], lambda y: y * y.max(0)[None], jax.nn.softplus])
 def test_a_function_may_mix_its_examples_and_be_differentiated_twice(mix, mesh):
     params, (images, _) = jax.device_get(jd.init(PLAIN, KEY)), random_batch(PLAIN, 8)
 
