@@ -25,11 +25,11 @@ def test_a_missing_peer_is_reported_and_a_failure_of_ours_ends_the_run(speed, tm
 
     def measure(code):
         ours = rows.Contender("us", "", {"words": ["-c", code]}, whole=True)
-        row = rows.Row("Row", [ours, rows.Contender("them", "peer_absent.train", {})], [], repeats=2)
+        row = rows.Row("Row", [ours, rows.Contender("them", "peer_absent.train", {})], [], repeats=3)
         return speed("race").measure(row, common)
 
     row = measure("pass")
-    assert [len(entry["seconds"]) for entry in row["entries"]] == [2, 0]
+    assert [len(entry["seconds"]) for entry in row["entries"]] == [3, 0]
     assert "Missing: `ModuleNotFoundError: No module named 'peer_absent'`" in speed("report").details(row)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         measure("1 / 0")

@@ -7,7 +7,7 @@ from processes import Missing, start
 from rows import Contender, Row
 
 FAR_BEHIND = 1.6  # a peer this much slower than the best of its kind is timed only twice
-REPEATS_ON_ACCELERATORS = 3
+REPEATS_ON_ACCELERATORS = COMPILATIONS = 3
 
 
 def measure(row: Row, common: dict) -> dict:
@@ -22,8 +22,7 @@ def measure(row: Row, common: dict) -> dict:
                 entry["missing"] = str(error)
         for turn in range(row.repeats if common["device"] == "cpu" else REPEATS_ON_ACCELERATORS):
             for entry, process in running:
-                enough = turn > 2 if entry["of"].task.get("compiling") else turn > 1 and far_behind(entry, entries)
-                if "missing" not in entry and not enough:
+                if "missing" not in entry and not is_timed_enough(entry, entries):
                     seconds, accuracy = process.time(seed=turn)
                     entry["seconds"].append(seconds / (entry["of"].task["steps"] if row.each else 1))
                     entry["accuracy"] += [accuracy] * (accuracy is not None)
@@ -31,6 +30,11 @@ def measure(row: Row, common: dict) -> dict:
         del entry["of"]
         entry["megabytes"] = process.megabytes
     return {"title": row.title, "entries": entries, "comparisons": [each._asdict() for each in row.comparisons]}
+
+
+def is_timed_enough(entry: dict, entries: list[dict]) -> bool:
+    runs = len(entry["seconds"])
+    return runs >= COMPILATIONS if entry["of"].task.get("compiling") else runs > 1 and far_behind(entry, entries)
 
 
 def far_behind(entry: dict, entries: list[dict]) -> bool:

@@ -121,7 +121,8 @@ def _steps(name: str, precisions: list[str]) -> Row:
     ours += [Contender(CORES, "ours.fit", task | {"per_core": True})]
     ours += [Contender(LOW, "ours.fit", task | {"precision": kind}) for kind in precisions[1:]]
     manual = Contender("jaxdigits, manual gradients", "ours.manual_loop", task | {"steps": STEPS[name] // FEWER})
-    peers = _peers(task, precisions)
+    # The Keras peer builds no residual blocks.
+    peers = [x for x in _peers(task, precisions) if name != "resnet" or "Keras" not in x.name]
     ratios = [
         Comparison(f"`{name}` step, float32", [FIT], _names(peers, "float32")),
         *[Comparison(f"`{name}` step, fastest precision", [FIT, LOW], _names(peers))] * (len(precisions) > 1),
