@@ -78,7 +78,8 @@ def network_summary(rows: list[dict]) -> str:
     ]
     means = [f"{statistics.geometric_mean(x.gain for x in column):.2f}x" for column in zip(*found, strict=True)]
     header = ["Network", "Step", *(f"Against {ratio.title.replace('Plain', 'plain')}" for ratio in found[0])]
-    return f"With `--draw {rows[0]['draw']}`.\n\n" + table(header, *lines, ["Geometric mean", "", *means])
+    seed = f"With `--draw {rows[0]['draw']}`.\n\n" if "draw" in rows[0] else ""
+    return seed + table(header, *lines, ["Geometric mean", "", *means])
 
 
 def write(results: dict, path: Path) -> None:
