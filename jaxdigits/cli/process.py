@@ -45,16 +45,19 @@ def set_up(device: str | None = None, trains: bool = False) -> str:
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # pictures have their own limit
     if trains:
         keep_memory()
+    if device is not None:
+        _choose(device)
     _cache_compilations()
-    if device is None:
-        return jax.default_backend()
+    return device or jax.default_backend()
+
+
+def _choose(device: str) -> None:
     check_choice("device", device, INSTALL_HINTS)
     try:
         jax.devices(device)
     except RuntimeError:
         raise InputError(f"JAX finds no {device.upper()}. {INSTALL_HINTS[device]}, or leave out --device.") from None
     jax.config.update("jax_default_device", device)
-    return device
 
 
 def _cache_compilations() -> None:
@@ -70,7 +73,7 @@ def _cache_compilations() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if jax.devices() == jax.devices("cpu")[:1]:
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
         program_cache.folder = folder
     show = warnings.showwarning
 
