@@ -54,9 +54,7 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
         return np.asarray(function(batch))
 
     starts = range(0, max(len(images), 1), size)
-    if len(starts) == 1:
-        return result(0)[: len(images)].copy()
-    if _platform() != "cpu":
+    if len(starts) == 1 or _platform() != "cpu":
         return np.concatenate([*map(result, starts)])[: len(images)]
     with ThreadPoolExecutor(min(os.process_cpu_count() or 1, MAX_THREADS)) as pool:
         return np.concatenate([*pool.map(with_settings(result), starts)])[: len(images)]
@@ -65,7 +63,7 @@ def in_batches(model: Model, function: Callable[[np.ndarray], Array], images: np
 def batch_size(model: Model, count: int) -> int:
     """One of a few, so that there are few programs to compile."""
     size = next((size for size in SIZES if count <= MAX_CALLS * size), SIZES[-1])
-    return MAX_ON_CPU if size > MAX_ON_CPU and _platform() == "cpu" else size
+    return min(size, MAX_ON_CPU) if _platform() == "cpu" else size
 
 
 def _platform() -> str:
